@@ -1,0 +1,76 @@
+// Launch sizes, and the arithmetic by which a thread finds its work.
+#pragma once
+
+#include <bit>
+#include <climits>
+#include <cstdint>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "kernels/common/backend.h"
+#include "kernels/common/inline.h"
+
+namespace myop::kernels {
+
+inline int knob(const char* name, int fallback) {  // KNOB
+  const char* text = getenv(name);                 // KNOB
+  return text ? atoi(text) : fallback;             // KNOB
+}  // KNOB
+
+constexpr int kWarpSize = 32;
+constexpr int kBlockSize = 256;
+
+inline unsigned blocks_for(int64_t items, int64_t items_per_block) {
+  const int64_t blocks = ceil_div(items, items_per_block);
+  if (blocks > INT_MAX) throw std::length_error("myop: the input is too large for one CUDA launch");
+  return static_cast<unsigned>(blocks);
+}
+
+__device__ __forceinline__ int64_t global_thread() {
+  return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
+// Division of non-negative numbers by a divisor that the host knows.
+template <class Index>
+struct Divisor {
+  Index value = 1;
+
+  Divisor() = default;
+  explicit Divisor(int64_t divisor) : value(divisor) {}
+  __device__ __forceinline__ Index divide(Index dividend) const { return dividend / value; }
+};
+
+// In 32 bits it takes one multiplication (Granlund and Montgomery 1994).
+template <>
+struct Divisor<int32_t> {
+  int32_t value = 1;
+  uint32_t shift = 0;
+  uint32_t multiplier = 1;
+
+  Divisor() = default;
+  explicit Divisor(int64_t divisor)
+      : value(static_cast<int32_t>(divisor)),
+        shift(std::bit_width(static_cast<uint32_t>(divisor - 1))),
+        multiplier(static_cast<uint32_t>((((uint64_t{1} << shift) - divisor) << 32) / divisor + 1)) {}
+  __device__ __forceinline__ int32_t divide(int32_t dividend) const {
+    return static_cast<int32_t>((__umulhi(dividend, multiplier) + dividend) >> shift);
+  }
+};
+
+// The sum over each aligned group of `lanes` lanes, a power of two. The whole warp must call it.
+template <class A>
+__device__ __forceinline__ A sum_over_lanes(A value, int lanes) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(0xffffffff, value, distance);
+  }
+  return value;
+}
+
+// The block's dynamic shared memory.
+template <class T>
+__device__ __forceinline__ T* shared_array() {
+  extern __shared__ uint4 dynamic_shared[];
+  return reinterpret_cast<T*>(dynamic_shared);
+}
+
+}  // namespace myop::kernels

@@ -1,0 +1,135 @@
+// Several consecutive elements moved by one instruction of up to 16 bytes.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+
+#include "kernels/common/scalar.h"
+
+namespace myop::kernels {
+
+constexpr int kMaxPackBytes = 16;
+
+template <class T>
+constexpr int kMaxWidth = kMaxPackBytes / sizeof(T);
+
+// kWidth elements in registers, in the type that arithmetic on T is done in.
+template <class T, int kWidth>
+using Pack = std::array<Acc<T>, kWidth>;
+
+// kStream marks global memory that is touched once, and so should be the first to leave the caches.
+enum class Access { kPlain, kStream };
+
+template <size_t kBytes>
+using Bits = std::conditional_t<
+    kBytes == 16, uint4,
+    std::conditional_t<
+        kBytes == 8, uint2,
+        std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>>;
+
+template <class T, int kWidth>
+__device__ __forceinline__ Pack<T, kWidth> unpack(const Bits<sizeof(T) * kWidth>& bits) {
+  T elements[kWidth];
+  memcpy(elements, &bits, sizeof(bits));
+  Pack<T, kWidth> pack;
+  MYOP_UNROLL
+  for (int i = 0; i < kWidth; ++i) pack[i] = cast<Acc<T>>(elements[i]);
+  return pack;
+}
+
+template <int kWidth, Access kAccess = Access::kPlain, class T>
+__device__ __forceinline__ Pack<T, kWidth> load_pack(const T* from) {
+  const auto* source = reinterpret_cast<const Bits<sizeof(T) * kWidth>*>(from);
+#ifndef NO_LDCS
+  if constexpr (kAccess == Access::kStream) return unpack<T, kWidth>(__ldcs(source));
+#endif
+  const auto bits = *source;
+  return unpack<T, kWidth>(bits);
+}
+
+// Zeros unless `wanted`. Only the load is conditional, so that it needs no branch and several can overlap.
+template <int kWidth, class T, class Index>
+__device__ __forceinline__ Pack<T, kWidth> load_pack_if(bool wanted, const T* array, Index offset) {
+  Bits<sizeof(T) * kWidth> bits{};
+  if (wanted) bits = __ldg(reinterpret_cast<const decltype(bits)*>(array + offset));
+  return unpack<T, kWidth>(bits);
+}
+
+template <Access kAccess = Access::kPlain, class T, size_t kWidth>
+__device__ __forceinline__ void store_pack(T* to, const std::array<Acc<T>, kWidth>& pack) {
+  T elements[kWidth];
+  MYOP_UNROLL
+  for (int i = 0; i < kWidth; ++i) elements[i] = cast<T>(pack[i]);
+  Bits<sizeof(T) * kWidth> bits;
+  memcpy(&bits, elements, sizeof(bits));
+  auto* target = reinterpret_cast<decltype(bits)*>(to);
+#ifndef NO_STCS
+  if constexpr (kAccess == Access::kStream) {
+    __stcs(target, bits);
+  } else
+#endif
+  {
+    *target = bits;
+  }
+}
+
+// Adds a pack to global memory; from sm_90 on, with one instruction for up to four floats.
+template <class A, size_t kWidth>
+__device__ __forceinline__ void atomic_add_pack(A* to, const std::array<A, kWidth>& pack) {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
+  if constexpr (std::is_same_v<A, float> && kWidth == 4) {
+    atomicAdd(reinterpret_cast<float4*>(to), make_float4(pack[0], pack[1], pack[2], pack[3]));
+  } else if constexpr (std::is_same_v<A, float> && kWidth == 2) {
+    atomicAdd(reinterpret_cast<float2*>(to), make_float2(pack[0], pack[1]));
+  } else
+#endif
+  {
+    MYOP_UNROLL
+    for (int i = 0; i < kWidth; ++i) atomicAdd(to + i, pack[i]);
+  }
+}
+
+// sum += scale * pack
+template <class A, size_t kWidth>
+__device__ __forceinline__ void add_scaled(std::array<A, kWidth>& sum, A scale,
+                                           const std::array<A, kWidth>& pack) {
+  MYOP_UNROLL
+  for (int i = 0; i < kWidth; ++i) sum[i] += scale * pack[i];
+}
+
+// sum += a . b
+template <class A, size_t kWidth>
+__device__ __forceinline__ void add_dot(A& sum, const std::array<A, kWidth>& a,
+                                        const std::array<A, kWidth>& b) {
+  MYOP_UNROLL
+  for (int i = 0; i < kWidth; ++i) sum += a[i] * b[i];
+}
+
+// The widest pack that divides `row_size` and to which every one of `arrays` is aligned.
+template <class T>
+int widest_pack(int64_t row_size, std::initializer_list<const void*> arrays) {
+  uint64_t bits = kMaxPackBytes | (row_size * sizeof(T));
+  for (const void* array : arrays) bits |= reinterpret_cast<uintptr_t>(array);
+  return static_cast<int>((bits & (~bits + 1)) / sizeof(T));
+}
+
+// Calls `body`, a lambda of the form []<int kWidth>() {...}, with the greatest power of two that exceeds
+// neither `width` nor kLimit.
+template <int kLimit, class Body>
+void dispatch_width(int width, const Body& body) {
+  if constexpr (kLimit > 1) {
+    if (width < kLimit) return dispatch_width<kLimit / 2>(width, body);
+  }
+  body.template operator()<kLimit>();
+}
+
+// The same with only two cases, 16 bytes and one element, for kernels that gain little in between.
+template <class T, class Body>
+void dispatch_full_or_single(int width, const Body& body) {
+  if (width == kMaxWidth<T>) return body.template operator()<kMaxWidth<T>>();
+  body.template operator()<1>();
+}
+
+}  // namespace myop::kernels

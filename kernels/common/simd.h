@@ -1,0 +1,198 @@
+// CPU vectors for the instruction set that this file is being compiled for.
+#pragma once
+
+#include <ATen/cpu/vec/functional.h>
+#include <ATen/cpu/vec/vec.h>
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/common/backend.h"
+#include "kernels/common/scalar.h"
+
+namespace myop::kernels {
+inline namespace CPU_CAPABILITY {
+
+#if defined(CPU_CAPABILITY_AVX512)
+using ThisCpu = Cpu<Isa::kAvx512>;
+#elif defined(CPU_CAPABILITY_AVX2)
+using ThisCpu = Cpu<Isa::kAvx2>;
+#else
+using ThisCpu = Cpu<Isa::kBaseline>;
+#endif
+
+template <class T>
+using Vec = at::vec::Vectorized<T>;
+
+// The three ways to hold consecutive elements in the arithmetic type A. Each loads from and stores to any
+// element type whose accumulator is A, so one generic lambda serves a row's body and its tail.
+
+template <class A>
+struct OneLane {
+  using Value = A;
+
+  template <class T>
+  MYOP_INLINE Value load(const T* from) const {
+    return cast<A>(*from);
+  }
+  template <class T>
+  MYOP_INLINE void store(T* to, Value value) const {
+    *to = cast<T>(value);
+  }
+};
+
+template <class A>
+struct AllLanes {
+  using Value = Vec<A>;
+
+  template <class T>
+  MYOP_INLINE Value load(const T* from) const {
+    if constexpr (std::is_same_v<T, A>) {
+      return Value::loadu(from);
+    } else {
+      Value value;
+      at::vec::load_to_float(from, value);
+      return value;
+    }
+  }
+  template <class T>
+  MYOP_INLINE void store(T* to, const Value& value) const {
+    at::vec::convert<T>(value).store(to, Value::size());
+  }
+};
+
+// The first `count` lanes; the others load as zero.
+template <class A>
+struct SomeLanes;
+
+#if defined(CPU_CAPABILITY_AVX512)
+
+template <class T>
+constexpr bool kHasMaskedAccess = true;
+
+template <class A>
+struct SomeLanes {
+  using Value = Vec<A>;
+  __mmask16 mask;
+
+  explicit SomeLanes(int count) : mask(static_cast<__mmask16>((1U << count) - 1)) {}
+
+  template <class T>
+  MYOP_INLINE Value load(const T* from) const {
+    if constexpr (std::is_same_v<T, double>) {
+      return _mm512_maskz_loadu_pd(static_cast<__mmask8>(mask), from);
+    } else if constexpr (std::is_same_v<T, float>) {
+      return _mm512_maskz_loadu_ps(mask, from);
+    } else {
+      return at::vec::convert<A>(Vec<T>(_mm512_castsi256_si512(_mm256_maskz_loadu_epi16(mask, from))));
+    }
+  }
+  template <class T>
+  MYOP_INLINE void store(T* to, const Value& value) const {
+    if constexpr (std::is_same_v<T, double>) {
+      _mm512_mask_storeu_pd(to, static_cast<__mmask8>(mask), value);
+    } else if constexpr (std::is_same_v<T, float>) {
+      _mm512_mask_storeu_ps(to, mask, value);
+    } else {
+      _mm256_mask_storeu_epi16(to, mask, _mm512_castsi512_si256(at::vec::convert<T>(value)));
+    }
+  }
+};
+
+#elif defined(CPU_CAPABILITY_AVX2)
+
+// at::vec's partial loads go through memcpy here, which costs more than the arithmetic on a short row.
+template <class T>
+constexpr bool kHasMaskedAccess = sizeof(T) >= 4;
+
+template <class A>
+struct SomeLanes {
+  using Value = Vec<A>;
+  __m256i mask;
+
+  explicit SomeLanes(int count)
+      : mask(_mm256_cmpgt_epi32(_mm256_set1_epi32(count * static_cast<int>(sizeof(A) / 4)),
+                                _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))) {}
+
+  MYOP_INLINE Vec<float> load(const float* from) const { return _mm256_maskload_ps(from, mask); }
+  MYOP_INLINE Vec<double> load(const double* from) const { return _mm256_maskload_pd(from, mask); }
+  MYOP_INLINE void store(float* to, const Vec<float>& value) const { _mm256_maskstore_ps(to, mask, value); }
+  MYOP_INLINE void store(double* to, const Vec<double>& value) const { _mm256_maskstore_pd(to, mask, value); }
+};
+
+#else
+
+template <class T>
+constexpr bool kHasMaskedAccess = false;
+
+#endif
+
+// Covers a row of `size` elements of T with calls of body(lanes, offset).
+template <class T, class Body>
+MYOP_INLINE void for_each_lanes(int64_t size, const Body& body) {
+  using A = Acc<T>;
+  int64_t offset = 0;
+  for (; offset + Vec<A>::size() <= size; offset += Vec<A>::size()) body(AllLanes<A>{}, offset);
+  if constexpr (kHasMaskedAccess<T>) {
+    if (size - offset > 1) return body(SomeLanes<A>(static_cast<int>(size - offset)), offset);
+  }
+  for (; offset < size; ++offset) body(OneLane<A>{}, offset);
+}
+
+// a * b + c, for the Value of any lanes.
+template <class Value>
+MYOP_INLINE Value multiply_add(const Value& a, const Value& b, const Value& c) {
+  if constexpr (std::is_arithmetic_v<Value>) {
+    return a * b + c;
+  } else {
+    return at::vec::fmadd(a, b, c);
+  }
+}
+
+template <class A>
+MYOP_INLINE A sum_lanes(const Vec<A>& vector) {
+  if constexpr (std::is_same_v<A, float> && kHasMaskedAccess<A>) {
+    return at::vec::vec_reduce_all([](const Vec<A>& a, const Vec<A>& b) { return a + b; }, vector);
+  } else {
+    // at::vec has no fast reduction for these.
+    std::array<A, Vec<A>::size()> lanes{};
+    vector.store(lanes.data());
+    A sum = 0;
+    for (const A lane : lanes) sum += lane;
+    return sum;
+  }
+}
+
+// The dot product of each of `rows` with `other`.
+template <class T, size_t kRows>
+MYOP_INLINE std::array<Acc<T>, kRows> dot_rows(const std::array<const T*, kRows>& rows, const T* other,
+                                               int64_t size) {
+  using A = Acc<T>;
+  const auto accumulate = [&](auto& sums, auto lanes, int64_t offset) {
+    const auto factor = lanes.load(other + offset);
+    MYOP_UNROLL
+    for (size_t r = 0; r < kRows; ++r) sums[r] = multiply_add(lanes.load(rows[r] + offset), factor, sums[r]);
+  };
+  std::array<A, kRows> dots{};
+  // Summing a vector's lanes takes as long as this many products.
+  constexpr int64_t kShortRow = 4;
+  if (size <= kShortRow) {
+    for (int64_t offset = 0; offset < size; ++offset) accumulate(dots, OneLane<A>{}, offset);
+    return dots;
+  }
+  std::array<Vec<A>, kRows> vectors;
+  vectors.fill(Vec<A>(0));
+  for_each_lanes<T>(size, [&](auto lanes, int64_t offset) {
+    if constexpr (std::is_same_v<decltype(lanes), OneLane<A>>) {
+      accumulate(dots, lanes, offset);
+    } else {
+      accumulate(vectors, lanes, offset);
+    }
+  });
+  MYOP_UNROLL
+  for (size_t r = 0; r < kRows; ++r) dots[r] += sum_lanes(vectors[r]);
+  return dots;
+}
+
+}  // namespace CPU_CAPABILITY
+}  // namespace myop::kernels

@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "kernels/interpolate/grid_math.h"
+#include "kernels/interpolate/interpolate.h"
+#include "kernels/interpolate/tile.h"
+
+namespace myop::kernels {
+namespace {
+
+template <class A, class Index>
+struct GridTile {
+  CellTile<A> cells;
+  TileOf<Index, 3> low_vertices;
+  TileOf<Index, kCorners> vertices;
+};
+
+// The grid comes by value, so that the compiler knows that the tile's stores leave it alone.
+template <class A, class Real, class Index, class Points>
+GridTile<A, Index> locate(const InterpolateArgs& args, const Grid<Real, Index> grid, const Points& points) {
+  const auto coordinates = load_triples<Real>(args.points, args.point_dtype, points);
+  GridTile<A, Index> tile;
+  for (int a = 0; a < 3; ++a) {
+    for (int i = 0; i < kTileSize; ++i) {
+      tile.cells.set(a, i,
+                     grid.template locate<A>(a, coordinates.fields[a][i], tile.low_vertices.fields[a][i]));
+    }
+  }
+  for (int i = 0; i < kTileSize; ++i) {
+    MYOP_UNROLL
+    for (int c = 0; c < kCorners; ++c) tile.vertices.fields[c][i] = grid.vertex(tile.low_vertices.get(i), c);
+  }
+  return tile;
+}
+
+// Calls body(points, cells, rows_of) for each tile. A corner outside the grid reads a row of zeros.
+template <class T, class AnyGrid, class Body>
+void for_each_gathered_tile(const InterpolateArgs& args, const AnyGrid& grid, const Body& body) {
+  const std::vector<T> zeros(args.channels, cast<T>(0.0F));
+  for_each_tile(args, [&](const PointRange& points) {
+    const auto tile = locate<Acc<T>>(args, grid, points);
+    const auto* values = static_cast<const T*>(args.values);
+    body(points, tile.cells, [&tile, values, channels = args.channels, outside = zeros.data()](int i) {
+      PerCorner<const T*> rows{};
+      MYOP_UNROLL
+      for (int c = 0; c < kCorners; ++c) {
+        const auto vertex = tile.vertices.fields[c][i];
+        rows[c] = vertex < 0 ? outside : values + vertex * channels;
+      }
+      return rows;
+    });
+  });
+}
+
+// The splat needs no atomics: each thread owns a slab of the grid, and adds to it what every point gives it.
+// So each vertex is summed in the order of the points, whatever the number of threads.
+struct Slab {
+  int axis;
+  int64_t begin;
+  int64_t end;
+};
+
+template <class Real, class Index>
+Real position_of(const InterpolateArgs& args, const Grid<Real, Index>& grid, int axis, int64_t point) {
+  Real position = 0;
+  dispatch_floating(args.point_dtype, [&]<class P>() {
+    position = grid.position(axis, cast<Real>(static_cast<const P*>(args.points)[3 * point + axis]));
+  });
+  return position;
+}
+
+// Cuts the grid where a sample of the points says that the slabs get equal shares, across the axis along
+// which they are most spread out.
+template <class AnyGrid>
+std::vector<Slab> balanced_slabs(const InterpolateArgs& args, const AnyGrid& grid, int slab_count) {
+  if (slab_count == 1) return {Slab{0, 0, grid.size[0]}};
+  constexpr int64_t kSamplesPerSlab = 64;
+  // Steps of the golden ratio fall in with no period that the points may have.
+  constexpr double kStep = 0.6180339887498949;
+  const int64_t samples = kSamplesPerSlab * slab_count;
+
+  int axis = 0;
+  int64_t widest = -1;
+  std::vector<int64_t> sorted;
+  for (int a = 0; a < 3; ++a) {
+    std::vector<int64_t> vertices;
+    for (int64_t s = 0; s < samples; ++s) {
+      const double share = std::fmod(static_cast<double>(s) * kStep, 1.0);
+      const auto point = static_cast<int64_t>(share * static_cast<double>(args.count - 1));
+      const auto position = position_of(args, grid, a, point);
+      if (position > -1 && position < grid.size[a]) vertices.push_back(std::llround(position));
+    }
+    std::sort(vertices.begin(), vertices.end());
+    const size_t quarter = vertices.size() / 4;
+    const int64_t spread = vertices.empty() ? 0 : vertices[vertices.size() - 1 - quarter] - vertices[quarter];
+    // An outer axis keeps a slab's memory together, so an inner one has to be much better.
+    if (spread > 2 * widest) {
+      axis = a;
+      widest = spread;
+      sorted = std::move(vertices);
+    }
+  }
+
+  std::vector<Slab> slabs{Slab{axis, 0, grid.size[axis]}};
+  for (int s = 1; s < slab_count && !sorted.empty(); ++s) {
+    const int64_t cut = sorted[sorted.size() * s / slab_count];
+    if (cut <= slabs.back().begin || cut >= grid.size[axis]) continue;
+    slabs.back().end = cut;
+    slabs.push_back({axis, cut, grid.size[axis]});
+  }
+  return slabs;
+}
+
+template <class T, class AnyGrid>
+void splat_tile(const InterpolateArgs& args, const AnyGrid& grid, const Slab slab, const PointList& points) {
+  auto tile = locate<Acc<T>>(args, grid, points);
+  for (int c = 0; c < kCorners; ++c) {
+    using Index = typename AnyGrid::Index;
+    const auto begin = static_cast<Index>(slab.begin - end_of(c, slab.axis));
+    const auto end = static_cast<Index>(slab.end - end_of(c, slab.axis));
+    for (int i = 0; i < kTileSize; ++i) {
+      const Index low = tile.low_vertices.fields[slab.axis][i];
+      tile.vertices.fields[c][i] = (low >= begin) & (low < end) ? tile.vertices.fields[c][i] : -1;
+    }
+  }
+
+  const auto weights = tile_weights(args, tile.cells, points);
+  const int64_t channels = args.channels;
+  auto* const out = static_cast<Acc<T>*>(args.out);
+  for (int i = 0; i < points.count; ++i) {
+    const T* grad = static_cast<const T*>(args.grad) + points[i] * args.grad_stride;
+    for_each_lanes<T>(channels, [&](auto lanes, int64_t f) {
+      using Value = typename decltype(lanes)::Value;
+      const Value value = lanes.load(grad + f);
+      MYOP_UNROLL
+      for (int c = 0; c < kCorners; ++c) {
+        const auto vertex = tile.vertices.fields[c][i];
+        if (vertex < 0) continue;
+        Acc<T>* sum = out + vertex * channels + f;
+        lanes.store(sum, multiply_add(Value(weights.fields[c][i]), value, lanes.load(sum)));
+      }
+    });
+  }
+}
+
+template <class T, class Real, class Index>
+void splat_slab(const InterpolateArgs& args, const Grid<Real, Index> grid, const Slab slab) {
+  // This only picks candidates; the margin covers a rounding that differs from splat_tile's.
+  constexpr Real kMargin = 1.0 / 16;
+  const Real above = static_cast<Real>(slab.begin - 1) - kMargin;
+  const Real below = static_cast<Real>(slab.end) + kMargin;
+  PointList points{};
+  dispatch_floating(args.point_dtype, [&]<class P>() {
+    const P* coordinates = static_cast<const P*>(args.points) + slab.axis;
+    for (int64_t point = 0; point < args.count;) {
+      int count = 0;
+      for (; point < args.count && count < kTileSize; ++point) {
+        const Real position = grid.position(slab.axis, cast<Real>(coordinates[3 * point]));
+        points.points[count] = point;
+        count += (position > above) & (position < below);
+      }
+      points.count = count;
+      splat_tile<T>(args, grid, slab, points);
+    }
+  });
+}
+
+}  // namespace
+
+template <>
+void grid_sample(ThisCpu, const InterpolateArgs& args) {
+  dispatch_grid(args, [&]<class T>(const auto& grid) {
+    for_each_gathered_tile<T>(args, grid, [&](const auto&... tile) { sample_tile<T>(args, tile...); });
+  });
+}
+
+template <>
+void grid_splat(ThisCpu, const InterpolateArgs& args) {
+  dispatch_grid(args, [&]<class T>(const auto& grid) {
+    const auto slabs = balanced_slabs(args, grid, useful_threads(args.count * kCorners * args.channels));
+    parallel_tasks(static_cast<int>(slabs.size()), [&](int s) { splat_slab<T>(args, grid, slabs[s]); });
+  });
+}
+
+template <>
+void grid_slope(ThisCpu, const InterpolateArgs& args) {
+  dispatch_grid(args, [&]<class T>(const auto& grid) {
+    for_each_gathered_tile<T>(args, grid, [&](const auto&... tile) { slope_tile<T>(args, tile...); });
+  });
+}
+
+}  // namespace myop::kernels

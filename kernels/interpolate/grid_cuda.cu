@@ -1,0 +1,291 @@
+// Each block takes a tile of consecutive points. First a thread for each point finds its vertices and leaves
+// them in shared memory; then all threads work through the tile's packs of channels. So a point is located
+// once however many channels it has, and neighbours along a ray share their cache lines.
+#include <algorithm>
+
+#include "kernels/interpolate/grid_math.h"
+#include "kernels/interpolate/interpolate.h"
+#include "kernels/interpolate/point.cuh"
+
+namespace myop::kernels {
+namespace {
+
+template <class Index>
+struct Tiling {
+  int points;            // per block, at most one per thread
+  Divisor<Index> packs;  // per point
+  int run;
+
+  __device__ int64_t first_point() const { return int64_t{blockIdx.x} * points; }
+  __device__ int points_here(const InterpolateArgs& args) const {
+    return min(args.count - first_point(), int64_t{points});
+  }
+};
+
+template <class A, class Index>
+struct Located {
+  Cell<A> cell;
+  Triple<Index> low_vertex;
+  PerCorner<Index> vertices;
+};
+
+template <class A, class Real, class Index>
+__device__ __forceinline__ Located<A, Index> locate(const InterpolateArgs& args,
+                                                    const Grid<Real, Index>& grid, int64_t point) {
+  const auto coordinates = load_triple<Real>(args.points, args.point_dtype, point);
+  Located<A, Index> located;
+  MYOP_UNROLL
+  for (int a = 0; a < 3; ++a)
+    located.cell[a] = grid.template locate<A>(a, coordinates[a], located.low_vertex[a]);
+  MYOP_UNROLL
+  for (int c = 0; c < kCorners; ++c) located.vertices[c] = grid.vertex(located.low_vertex, c);
+  return located;
+}
+
+// A pack of each corner's row, or zeros for a corner outside the grid.
+template <class T, int kWidth, class Index>
+__device__ __forceinline__ PerCorner<Pack<T, kWidth>> load_corners(const InterpolateArgs& args,
+                                                                   const PerCorner<Index>& vertices,
+                                                                   Index f) {
+  PerCorner<Pack<T, kWidth>> packs;
+  MYOP_UNROLL
+  for (int c = 0; c < kCorners; ++c) {
+    packs[c] = load_pack_if<kWidth>(vertices[c] >= 0, static_cast<const T*>(args.values),
+                                    vertices[c] * static_cast<Index>(args.channels) + f);
+  }
+  return packs;
+}
+
+// Pads what a thread leaves in shared memory to an odd multiple of 16 bytes, against bank conflicts.
+template <class Payload>
+struct alignas(16) Padded : Payload {
+  char padding[(ceil_div<size_t>(sizeof(Payload) + 1, 16) | 1) * 16 - sizeof(Payload)];
+};
+
+template <class A, class Index>
+struct SampleStencil {
+  PerCorner<Index> vertices;
+  PerCorner<A> weights;
+};
+
+template <class T, int kWidth, class Real, class Index>
+__global__ void grid_sample_kernel(InterpolateArgs args, Grid<Real, Index> grid, Tiling<Index> tiling) {
+  using Stencil = SampleStencil<Acc<T>, Index>;
+  auto* stencils = shared_array<Padded<Stencil>>();
+  const int points = tiling.points_here(args);
+  if (threadIdx.x < points) {
+    const int64_t point = tiling.first_point() + threadIdx.x;
+    const auto located = locate<Acc<T>>(args, grid, point);
+    stencils[threadIdx.x].vertices = located.vertices;
+    stencils[threadIdx.x].weights = point_weights(args, located.cell, point);
+  }
+  __syncthreads();
+
+  T* out = static_cast<T*>(args.out) + tiling.first_point() * args.channels;
+#pragma unroll 1
+  for (Index item = threadIdx.x; item < points * tiling.packs.value; item += blockDim.x) {
+    const Index i = tiling.packs.divide(item);
+    const Stencil stencil = stencils[i];
+    const auto corners =
+        load_corners<T, kWidth>(args, stencil.vertices, (item - i * tiling.packs.value) * kWidth);
+    Pack<T, kWidth> sum{};
+    MYOP_UNROLL
+    for (int c = 0; c < kCorners; ++c) add_scaled(sum, stencil.weights[c], corners[c]);
+    store_pack<Access::kStream>(out + item * kWidth, sum);
+  }
+}
+
+template <class A, class Index>
+struct SlopeStencil {
+  PerCorner<Index> vertices;
+  Cell<A> cell;
+};
+
+// Here the lanes of a point must sum their results, so they form a group of a power of two within a warp.
+template <class T, int kWidth, class Real, class Index>
+__global__ void grid_slope_kernel(InterpolateArgs args, Grid<Real, Index> grid, Tiling<Index> tiling,
+                                  int lanes_log2) {
+  using Stencil = SlopeStencil<Acc<T>, Index>;
+  auto* stencils = shared_array<Padded<Stencil>>();
+  const int points = tiling.points_here(args);
+  if (threadIdx.x < points) {
+    const auto located = locate<Acc<T>>(args, grid, tiling.first_point() + threadIdx.x);
+    stencils[threadIdx.x].vertices = located.vertices;
+    stencils[threadIdx.x].cell = located.cell;
+  }
+  __syncthreads();
+
+  const int lanes = 1 << lanes_log2;
+  const int lane = threadIdx.x & (lanes - 1);
+#pragma unroll 1
+  for (int start = 0; start < points; start += blockDim.x >> lanes_log2) {
+    // A group past the end shadows the last point, so that it can take part in shuffles.
+    const int wanted = start + (threadIdx.x >> lanes_log2);
+    const int i = min(wanted, points - 1);
+    const int64_t point = tiling.first_point() + i;
+    const T* grad = static_cast<const T*>(args.grad) + point * args.grad_stride;
+    const PerCorner<Index> vertices = stencils[i].vertices;
+    PerCorner<Acc<T>> dots{};
+#pragma unroll 1
+    for (Index p = lane; p < tiling.packs.value; p += lanes) {
+      const auto pack = load_pack<kWidth, Access::kStream>(grad + p * kWidth);
+      const auto corners = load_corners<T, kWidth>(args, vertices, p * kWidth);
+      MYOP_UNROLL
+      for (int c = 0; c < kCorners; ++c) add_dot(dots[c], pack, corners[c]);
+    }
+    store_slope(args, stencils[i].cell, dots, point, lanes, wanted == i && lane == 0);
+  }
+}
+
+// The splat is bound by its atomics, and most of those can be saved. Put each vertex of a cell in the slot
+// that the parities of its three indices name: the vertices that a cell shares with the next one along a ray
+// then keep their slots. A thread follows one slot over a run of points, sums in registers while the vertex
+// stays the same, and adds to the grid only when it changes.
+template <class A, class Index>
+struct alignas(2 * sizeof(Index)) Slot {
+  Index vertex;
+  A weight;
+};
+
+template <class A, class Index>
+struct SplatStencil {
+  PerCorner<Slot<A, Index>> slots;
+};
+
+#ifndef BATCH
+#define BATCH 4
+#endif
+// Loads in flight in each thread.
+constexpr int kBatch = BATCH;
+
+template <class T, int kWidth, class Real, class Index>
+__global__ void grid_splat_kernel(InterpolateArgs args, Grid<Real, Index> grid, Tiling<Index> tiling) {
+  using A = Acc<T>;
+  const int kRun = tiling.run;
+  auto* stencils = shared_array<Padded<SplatStencil<A, Index>>>();
+  const int points = tiling.points_here(args);
+  if (threadIdx.x < points) {
+    const int64_t point = tiling.first_point() + threadIdx.x;
+    const auto located = locate<A>(args, grid, point);
+    const auto weights = point_weights(args, located.cell, point);
+    const auto& low = located.low_vertex;
+    const int parities = (low[0] & 1) * 4 + (low[1] & 1) * 2 + (low[2] & 1);
+    MYOP_UNROLL
+    for (int c = 0; c < kCorners; ++c)
+      stencils[threadIdx.x].slots[c ^ parities] = {located.vertices[c], weights[c]};
+  } else if (threadIdx.x < tiling.points) {
+    MYOP_UNROLL
+    for (int c = 0; c < kCorners; ++c) stencils[threadIdx.x].slots[c] = {-1, 0};
+  }
+  __syncthreads();
+
+  const auto channels = static_cast<Index>(args.channels);
+  const auto grad_stride = static_cast<Index>(args.grad_stride);
+#pragma unroll 1
+  for (Index item = threadIdx.x; item < ceil_div(points, kRun) * kCorners * tiling.packs.value;
+       item += blockDim.x) {
+    const int walk = tiling.packs.divide(item);
+    const Index f = (item - walk * tiling.packs.value) * kWidth;
+    const int slot = walk % kCorners;
+    const int first = walk / kCorners * kRun;
+    const T* grad = static_cast<const T*>(args.grad) + tiling.first_point() * args.grad_stride + f;
+    A* out = static_cast<A*>(args.out) + f;
+
+    Index vertex = -1;
+    Pack<T, kWidth> sum{};
+#pragma unroll 1
+    for (int i = first; i < first + kRun; i += kBatch) {
+      std::array<Pack<T, kWidth>, kBatch> packs;
+      MYOP_UNROLL
+      for (int j = 0; j < kBatch; ++j)
+        packs[j] = load_pack<kWidth>(grad + min(i + j, points - 1) * grad_stride);
+      MYOP_UNROLL
+      for (int j = 0; j < kBatch; ++j) {
+        const Slot<A, Index> next = stencils[i + j].slots[slot];
+        if (next.vertex != vertex) {
+          if (vertex >= 0) atomic_add_pack(out + vertex * channels, sum);
+          vertex = next.vertex;
+          sum = {};
+        }
+        add_scaled(sum, next.weight, packs[j]);
+      }
+    }
+    if (vertex >= 0) atomic_add_pack(out + vertex * channels, sum);
+  }
+}
+
+template <class A, class Real, class Index>
+__global__ void grid_list_corners_kernel(InterpolateArgs args, Grid<Real, Index> grid, int64_t* vertices) {
+  const int64_t point = global_thread();
+  if (point >= args.count) return;
+  const auto located = locate<A>(args, grid, point);
+  const auto weights = point_weights(args, located.cell, point);
+  MYOP_UNROLL
+  for (int c = 0; c < kCorners; ++c) {
+    vertices[point * kCorners + c] = located.vertices[c];
+    static_cast<A*>(args.out)[point * kCorners + c] = weights[c];
+  }
+}
+
+// Wide rows get smaller tiles, so that there are still enough blocks to fill the GPU evenly.
+template <class Index>
+Tiling<Index> choose_tiling(int64_t packs, int threads, int packs_per_thread, int least_points) {
+  const auto points = std::clamp<int64_t>(threads * packs_per_thread / packs, least_points, threads);
+  return {static_cast<int>(std::bit_floor<uint64_t>(points)), Divisor<Index>(packs), least_points};
+}
+
+}  // namespace
+
+template <>
+void grid_sample(Cuda cuda, const InterpolateArgs& args) {
+  dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
+    dispatch_width<kMaxWidth<T>>(widest_pack<T>(args.channels, {args.values, args.out}), [&]<int kWidth>() {
+      const int threads = knob("G_THREADS", 256);
+      const auto tiling = choose_tiling<Index>(args.channels / kWidth, threads, knob("G_PACKS", 4), 1);
+      const size_t shared_bytes = tiling.points * sizeof(Padded<SampleStencil<Acc<T>, Index>>);
+      grid_sample_kernel<T, kWidth>
+          <<<blocks_for(args.count, tiling.points), threads, shared_bytes, cuda.stream>>>(args, grid, tiling);
+    });
+  });
+}
+
+template <>
+void grid_splat(Cuda cuda, const InterpolateArgs& args) {
+  dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
+    const int width =
+        std::min(widest_pack<T>(args.channels, {args.grad}), widest_pack<Acc<T>>(args.channels, {args.out}));
+    dispatch_width<kMaxWidth<Acc<T>>>(width, [&]<int kWidth>() {
+      const int threads = knob("G_THREADS", 256);
+      const auto tiling =
+          choose_tiling<Index>(args.channels / kWidth, threads, knob("G_PACKS", 4), knob("G_RUN", 16));
+      const size_t shared_bytes = tiling.points * sizeof(Padded<SplatStencil<Acc<T>, Index>>);
+      grid_splat_kernel<T, kWidth>
+          <<<blocks_for(args.count, tiling.points), threads, shared_bytes, cuda.stream>>>(args, grid, tiling);
+    });
+  });
+}
+
+template <>
+void grid_slope(Cuda cuda, const InterpolateArgs& args) {
+  dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
+    dispatch_width<kMaxWidth<T>>(widest_pack<T>(args.channels, {args.values, args.grad}), [&]<int kWidth>() {
+      const int64_t packs = args.channels / kWidth;
+      const int threads = knob("G_THREADS", 256);
+      const int lanes_log2 = std::bit_width(std::min<uint64_t>(packs, kWarpSize) - 1);
+      const auto tiling = choose_tiling<Index>(packs, threads, knob("G_PACKS", 4), threads >> lanes_log2);
+      const size_t shared_bytes = tiling.points * sizeof(Padded<SlopeStencil<Acc<T>, Index>>);
+      grid_slope_kernel<T, kWidth>
+          <<<blocks_for(args.count, tiling.points), threads, shared_bytes, cuda.stream>>>(args, grid, tiling,
+                                                                                          lanes_log2);
+    });
+  });
+}
+
+void grid_list_corners(Cuda cuda, const InterpolateArgs& args, int64_t* vertices) {
+  dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
+    grid_list_corners_kernel<Acc<T>>
+        <<<blocks_for(args.count, kBlockSize), kBlockSize, 0, cuda.stream>>>(args, grid, vertices);
+  });
+}
+
+}  // namespace myop::kernels

@@ -1,0 +1,94 @@
+// From a point in [-1, 1]^3 to the cell of a grid that holds it.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "kernels/common/scalar.h"
+#include "kernels/interpolate/weights_math.h"
+
+namespace myop::kernels {
+
+// Positions are computed in Real and vertices numbered in Index.
+template <class RealType, class IndexType>
+struct Grid {
+  using Real = RealType;
+  using Index = IndexType;
+
+  // A cell with both ends outside the grid, for points that are far below it or NaN.
+  static constexpr int kOutside = -2;
+
+  Triple<Index> size;
+  Triple<Real> scale;
+  Real shift;
+  // Positions are clamped to these before they become integers, so that no value can overflow.
+  Real least;
+  Triple<Real> most;
+
+  MYOP_INLINE explicit Grid(const GridShape& shape)
+      : size(), scale(), shift(shape.align_corners ? 0 : -0.5), least(shape.border ? 0 : kOutside), most() {
+    for (int a = 0; a < 3; ++a) {
+      size[a] = static_cast<Index>(shape.size[a]);
+      scale[a] = static_cast<Real>(shape.size[a] - (shape.align_corners ? 1 : 0)) / 2;
+      most[a] = static_cast<Real>(shape.size[a] - (shape.border ? 1 : 0));
+    }
+  }
+
+  // In units of cells, with vertex i at i. NaN stays NaN.
+  MYOP_INLINE Real position(int axis, Real coordinate) const {
+    // The scale is 0 on an aligned axis of size 1, and would turn an infinity into NaN.
+    const bool infinite = std::fabs(coordinate) == std::numeric_limits<Real>::infinity();
+    const Real unclamped = infinite ? coordinate : (coordinate + 1) * scale[axis] + shift;
+    const Real raised = unclamped < least ? least : unclamped;
+    return raised > most[axis] ? most[axis] : raised;
+  }
+
+  // Also sets `low_vertex`, the index along the axis of the cell's low end.
+  template <class A>
+  MYOP_INLINE Axis<A> locate(int axis, Real coordinate, Index& low_vertex) const {
+    const Real at = position(axis, coordinate);
+    const Real start = std::floor(at >= least ? at : static_cast<Real>(kOutside));
+    low_vertex = static_cast<Index>(start);
+    // A clamped position has no slope, and a NaN has a NaN.
+    const Real slope = (at > least) & (at < most[axis]) ? scale[axis] : at * 0;
+    return {static_cast<A>(start + 1 - at), static_cast<A>(at - start), static_cast<A>(slope)};
+  }
+
+  // The row of the grid at one corner of a cell, or -1 if that is outside.
+  MYOP_INLINE Index vertex(const Triple<Index>& low_vertex, int corner) const {
+    using Unsigned = std::make_unsigned_t<Index>;
+    Unsigned row = 0;
+    bool inside = true;
+    MYOP_UNROLL
+    for (int a = 0; a < 3; ++a) {
+      const auto index = static_cast<Unsigned>(low_vertex[a] + end_of(corner, a));
+      inside &= index < static_cast<Unsigned>(size[a]);
+      row = row * static_cast<Unsigned>(size[a]) + index;
+    }
+    return inside ? static_cast<Index>(row) : -1;
+  }
+};
+
+// Calls `body`, a lambda of the form []<class T>(auto grid) {...}, with the feature type and a Grid: one of
+// 32-bit numbers where those lose nothing, or else of 64.
+template <class Body>
+void dispatch_grid(const InterpolateArgs& args, const Body& body) {
+  // Beyond this, float32 places a point to less than 1/256 of a cell.
+  constexpr int64_t kLongestFloatAxis = 1 << 16;
+  // Leaves room to number a CUDA block's work, which is points times corners times channels, in 32 bits.
+  constexpr int64_t kMostNarrowChannels = 1 << 18;
+  const auto& [x, y, z] = args.grid.size;
+  const bool narrow = args.point_dtype != DType::kFloat64 && std::max({x, y, z}) <= kLongestFloatAxis &&
+                      x * y * z * args.channels <= std::numeric_limits<int32_t>::max() &&
+                      args.channels <= kMostNarrowChannels;
+  dispatch_floating(args.dtype, [&]<class T>() {
+    if constexpr (!std::is_same_v<T, double>) {
+      if (narrow) return body.template operator()<T>(Grid<float, int32_t>(args.grid));
+    }
+    body.template operator()<T>(Grid<double, int64_t>(args.grid));
+  });
+}
+
+}  // namespace myop::kernels

@@ -1,0 +1,154 @@
+// The CPU's way through the points. A tile of them is first located with one point in each vector lane; then
+// each point's rows are combined with one channel in each lane.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "kernels/common/parallel.h"
+#include "kernels/common/simd.h"
+#include "kernels/interpolate/weights_math.h"
+
+namespace myop::kernels {
+inline namespace CPU_CAPABILITY {
+
+// Loops over a tile always run to this size, so that they vectorise whole and a point's result does not
+// depend on where the threads' shares end.
+constexpr int kTileSize = 32;
+
+// kFields numbers for each point of a tile, stored field by field.
+template <class A, size_t kFields>
+struct TileOf {
+  alignas(64) std::array<std::array<A, kTileSize>, kFields> fields;
+
+  MYOP_INLINE std::array<A, kFields> get(int i) const {
+    std::array<A, kFields> values{};
+    MYOP_UNROLL
+    for (size_t field = 0; field < kFields; ++field) values[field] = fields[field][i];
+    return values;
+  }
+  MYOP_INLINE void set(int i, const std::array<A, kFields>& values) {
+    MYOP_UNROLL
+    for (size_t field = 0; field < kFields; ++field) fields[field][i] = values[field];
+  }
+};
+
+template <class A>
+struct CellTile {
+  std::array<TileOf<A, 3>, 3> axes;
+
+  MYOP_INLINE Cell<A> get(int i) const { return {axis(0, i), axis(1, i), axis(2, i)}; }
+  MYOP_INLINE void set(int a, int i, const Axis<A>& axis) {
+    axes[a].set(i, {axis.low, axis.high, axis.slope});
+  }
+
+ private:
+  MYOP_INLINE Axis<A> axis(int a, int i) const {
+    return {axes[a].fields[0][i], axes[a].fields[1][i], axes[a].fields[2][i]};
+  }
+};
+
+// The points of a tile: consecutive ones, or any.
+struct PointRange {
+  int64_t first;
+  int count;
+  MYOP_INLINE int64_t operator[](int i) const { return first + i; }
+};
+
+struct PointList {
+  std::array<int64_t, kTileSize> points;
+  int count;
+  MYOP_INLINE int64_t operator[](int i) const { return points[i]; }
+};
+
+// Reads rows of an [N, 3] array; the rest of the tile is zero.
+template <class Real, class Points>
+TileOf<Real, 3> load_triples(const void* array, DType dtype, const Points& points) {
+  TileOf<Real, 3> tile{};
+  dispatch_floating(dtype, [&]<class P>() {
+    for (int i = 0; i < points.count; ++i) {
+      const P* triple = static_cast<const P*>(array) + 3 * points[i];
+      tile.set(i, {cast<Real>(triple[0]), cast<Real>(triple[1]), cast<Real>(triple[2])});
+    }
+  });
+  return tile;
+}
+
+template <class A, class Points>
+TileOf<A, kCorners> tile_weights(const InterpolateArgs& args, const CellTile<A>& cells,
+                                 const Points& points) {
+  TileOf<A, kCorners> weights;
+  if (args.direction == nullptr) {
+    for (int i = 0; i < kTileSize; ++i) weights.set(i, corner_weights(cells.get(i)));
+  } else {
+    const auto directions = load_triples<A>(args.direction, args.point_dtype, points);
+    for (int i = 0; i < kTileSize; ++i) weights.set(i, corner_weights(cells.get(i), directions.get(i)));
+  }
+  return weights;
+}
+
+// Calls body(points) for each tile, on several threads.
+template <class Body>
+void for_each_tile(const InterpolateArgs& args, const Body& body) {
+  // Locating a point costs about as much as this many channels.
+  constexpr int64_t kLocateCost = 4;
+  parallel_for(args.count, kCorners * (args.channels + kLocateCost), [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += kTileSize) {
+      body(PointRange{first, static_cast<int>(std::min<int64_t>(kTileSize, end - first))});
+    }
+  });
+}
+
+// In both of these, rows_of(i) gives pointers to the eight corners of the tile's point i.
+
+template <class T, class Rows>
+MYOP_INLINE void sample_tile(const InterpolateArgs& args, const PointRange& points,
+                             const CellTile<Acc<T>>& cells, const Rows& rows_of) {
+  const auto weights = tile_weights(args, cells, points);
+  const int64_t channels = args.channels;
+  T* out = static_cast<T*>(args.out) + points.first * channels;
+  for (int i = 0; i < points.count; ++i, out += channels) {
+    const PerCorner<const T*> rows = rows_of(i);
+    for_each_lanes<T>(channels, [&](auto lanes, int64_t f) {
+      using Value = typename decltype(lanes)::Value;
+      Value sum = Value(weights.fields[0][i]) * lanes.load(rows[0] + f);
+      MYOP_UNROLL
+      for (int c = 1; c < kCorners; ++c) {
+        sum = multiply_add(Value(weights.fields[c][i]), lanes.load(rows[c] + f), sum);
+      }
+      lanes.store(out + f, sum);
+    });
+  }
+}
+
+template <class T, class Rows>
+MYOP_INLINE void slope_tile(const InterpolateArgs& args, const PointRange& points,
+                            const CellTile<Acc<T>>& cells, const Rows& rows_of) {
+  using A = Acc<T>;
+  TileOf<A, kCorners> dots{};
+  for (int i = 0; i < points.count; ++i) {
+    const PerCorner<const T*> rows = rows_of(i);
+    const T* grad = static_cast<const T*>(args.grad) + points[i] * args.grad_stride;
+    dots.set(i, dot_rows(rows, grad, args.channels));
+  }
+
+  TileOf<A, 3> slopes;
+  if (args.direction == nullptr) {
+    for (int i = 0; i < kTileSize; ++i) slopes.set(i, point_gradient(cells.get(i), dots.get(i)));
+  } else {
+    const auto directions = load_triples<A>(args.direction, args.point_dtype, points);
+    for (int i = 0; i < kTileSize; ++i) {
+      slopes.set(i, point_gradient(cells.get(i), dots.get(i), directions.get(i)));
+    }
+  }
+  dispatch_floating(args.point_dtype, [&]<class P>() {
+    P* out = static_cast<P*>(args.out) + 3 * points.first;
+    for (int i = 0; i < points.count; ++i) {
+      for (int a = 0; a < 3; ++a) out[3 * i + a] = cast<P>(slopes.fields[a][i]);
+    }
+  });
+}
+
+}  // namespace CPU_CAPABILITY
+}  // namespace myop::kernels

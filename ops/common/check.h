@@ -1,0 +1,42 @@
+// Argument checks. They take symbolic sizes, so they serve Meta kernels without fixing a dynamic size.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <initializer_list>
+#include <optional>
+
+namespace myop {
+
+// A tensor and its name in the schema.
+struct Argument {
+  const char* name;
+  const at::Tensor& tensor;
+};
+
+// One dimension of an expected shape: a number such as 8, a free size such as "F", or {"N", its size}.
+struct Extent {
+  const char* label = nullptr;
+  std::optional<c10::SymInt> size;
+
+  // NOLINTBEGIN(*-explicit-*): shapes are written as plain lists
+  Extent(int size) : size(size) {}
+  Extent(const char* label) : label(label) {}
+  // NOLINTEND(*-explicit-*)
+  Extent(const char* label, c10::SymInt size) : label(label), size(std::move(size)) {}
+};
+
+// Each failure reads like "myop::trilinear: feats must be [N, 8, F], got [4, 7, 2]".
+struct Check {
+  const char* op;
+
+  void shape(Argument argument, std::initializer_list<Extent> expected) const;
+  void shape(const char* name, c10::SymIntArrayRef sizes, std::initializer_list<Extent> expected) const;
+  void floating(Argument argument) const;
+  void number(Argument argument) const;  // floating or integer
+  void same_dtype(Argument argument, Argument other) const;
+  void same_device(Argument argument, Argument other) const;
+  void like(Argument argument, Argument other) const;  // in shape, type and device
+};
+
+}  // namespace myop

@@ -1,0 +1,87 @@
+#include "ops/common/launch.h"
+
+#include <ATen/Version.h>
+#include <ATen/ops/empty.h>
+#include <torch/library.h>
+
+#include <string>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace myop {
+namespace {
+
+// A large tensor is a fresh mapping, and faulting it in 4 KiB at a time takes longer than the kernel that
+// fills it. This is only advice: where huge pages are switched off, nothing changes.
+void prefer_huge_pages([[maybe_unused]] const at::Tensor& tensor) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20;
+  size_t bytes = tensor.nbytes();
+  if (bytes < 2 * kHugePage) return;
+  void* start = tensor.mutable_data_ptr();
+  std::align(kHugePage, kHugePage, start, bytes);
+  madvise(start, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
+std::string cpu_isa_name() {
+  switch (cpu_isa()) {
+    case kernels::Isa::kAvx512:
+      return "AVX-512";
+    case kernels::Isa::kAvx2:
+      return "AVX2";
+    default:
+      return "baseline";
+  }
+}
+
+}  // namespace
+
+at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
+  at::Tensor out = at::empty_symint(sizes, options);
+  if (out.is_cpu()) prefer_huge_pages(out);
+  return out;
+}
+
+kernels::DType kernel_dtype(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kHalf:
+      return kernels::DType::kFloat16;
+    case at::kBFloat16:
+      return kernels::DType::kBFloat16;
+    case at::kFloat:
+      return kernels::DType::kFloat32;
+    case at::kDouble:
+      return kernels::DType::kFloat64;
+    case at::kBool:
+    case at::kByte:
+      return kernels::DType::kUInt8;
+    case at::kChar:
+      return kernels::DType::kInt8;
+    case at::kShort:
+      return kernels::DType::kInt16;
+    case at::kInt:
+      return kernels::DType::kInt32;
+    case at::kLong:
+      return kernels::DType::kInt64;
+    default:
+      TORCH_INTERNAL_ASSERT(false, "myop has no kernels for ", tensor.scalar_type());
+  }
+}
+
+kernels::Isa cpu_isa() {
+  static const kernels::Isa isa = [] {
+    const std::string capability = at::get_cpu_capability();
+    if (capability == "AVX512") return kernels::Isa::kAvx512;
+    return capability == "AVX2" ? kernels::Isa::kAvx2 : kernels::Isa::kBaseline;
+  }();
+  return isa;
+}
+
+TORCH_LIBRARY(myop, library) {
+  library.def("_cpu_isa() -> str", cpu_isa_name);
+}
+
+}  // namespace myop

@@ -1,0 +1,52 @@
+// From tensors to a kernel: allocation, element types, and the choice of backend.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "kernels/common/backend.h"
+#include "kernels/common/dtype.h"
+
+namespace myop {
+
+// An uninitialised contiguous tensor for a kernel to fill.
+at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
+
+// False for a Meta tensor and for an empty one: a host function is then done once it has allocated.
+inline bool has_elements(const at::Tensor& tensor) {
+  return !tensor.is_meta() && tensor.numel() > 0;
+}
+
+kernels::DType kernel_dtype(const at::Tensor& tensor);
+
+// The instruction set that torch's own kernels use, which ATEN_CPU_CAPABILITY can lower.
+kernels::Isa cpu_isa();
+
+// Calls body(kernels::Cuda) with the device made current, and checks its launches.
+template <class Body>
+void launch_cuda(const char* op, at::Device device, [[maybe_unused]] const Body& body) {
+#ifdef MYOP_WITH_CUDA
+  const c10::DeviceGuard guard(device);
+  const c10::Stream stream = c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
+  body(kernels::Cuda{static_cast<CUstream_st*>(stream.native_handle())});
+  const char* error = kernels::take_cuda_error();
+  TORCH_CHECK(error == nullptr, op, ": CUDA error: ", error,
+              ". `python -m myop` lists the GPUs that this build has kernels for.");
+#else
+  TORCH_CHECK(false, op, ": got a tensor on ", device,
+              ", but myop was built without CUDA. Put nvcc on PATH and install it again.");
+#endif
+}
+
+// Calls body(backend) with the backend for `device`.
+template <class Body>
+void launch(const char* op, at::Device device, const Body& body) {
+  if (device.is_cuda()) return launch_cuda(op, device, body);
+#ifdef MYOP_WITH_X86_VARIANTS
+  if (cpu_isa() == kernels::Isa::kAvx512) return body(kernels::Cpu<kernels::Isa::kAvx512>{});
+  if (cpu_isa() == kernels::Isa::kAvx2) return body(kernels::Cpu<kernels::Isa::kAvx2>{});
+#endif
+  body(kernels::Cpu<kernels::Isa::kBaseline>{});
+}
+
+}  // namespace myop

@@ -1,0 +1,106 @@
+// A typed handle on one operator: calls it, and registers it under every dispatcher key.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <type_traits>
+
+namespace myop {
+
+using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+// The base of an operator's autograd function. Its forward and backward may only call operators, which lets
+// compiled autograd trace them.
+template <class Derived>
+struct Gradient : torch::autograd::Function<Derived> {
+  static constexpr bool is_traceable = true;
+};
+
+// Whether `test` holds for any tensor among an operator's arguments.
+template <class Test, class... Args>
+bool any_tensor(const Test& test, const Args&... args) {
+  const auto holds = [&]<class Arg>(const Arg& arg) {
+    if constexpr (std::is_same_v<Arg, Tensor>) {
+      return arg.defined() && test(arg);
+    } else if constexpr (std::is_same_v<Arg, OptionalTensor>) {
+      return arg.has_value() && arg->defined() && test(*arg);
+    } else {
+      return false;
+    }
+  };
+  return (holds(args) || ...);
+}
+
+template <size_t kSize>
+struct OperatorName {
+  std::array<char, kSize> text{};
+
+  // NOLINTNEXTLINE(*-explicit-*, *-avoid-c-arrays): this is how a string literal becomes a template argument
+  constexpr OperatorName(const char (&literal)[kSize]) { std::copy_n(literal, kSize, text.data()); }
+};
+
+template <OperatorName kQualifiedName, class Signature>
+struct Operator;
+
+template <OperatorName kQualifiedName, class Result, class... Args>
+struct Operator<kQualifiedName, Result(Args...)> {
+  static constexpr const char* kName = kQualifiedName.text.data();
+
+  static Result call(Args... args) {
+    static const auto handle =
+        c10::Dispatcher::singleton().findSchemaOrThrow(kName, "").template typed<Result(Args...)>();
+    return handle.call(args...);
+  }
+
+  // For an autograd function's forward. Tracers sit below autograd, so they see this operator.
+  static Result call_below_autograd(Args... args) {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    return call(args...);
+  }
+
+  // kHost checks, allocates and launches, for CPU, CUDA and Meta alike. Function is its Gradient.
+  // kDecomposition, if any, computes the same from ATen operators, for torch.func and forward-mode
+  // differentiation, which cannot see through a C++ autograd function.
+  template <auto kHost, class Function, auto kDecomposition = nullptr>
+  static void define(torch::Library& library, const char* arguments_and_results) {
+    library.def(c10::str(kName, arguments_and_results).c_str(), {at::Tag::pt2_compliant_tag});
+    for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::Meta}) {
+      library.impl(kName, torch::dispatch(key, TORCH_FN(kHost)));
+    }
+    constexpr auto kAutograd = &differentiate<Function, kDecomposition>;
+    library.impl(kName, torch::dispatch(c10::DispatchKey::Autograd, TORCH_FN(kAutograd)));
+    if constexpr (!std::is_null_pointer_v<decltype(kDecomposition)>) {
+      library.impl(
+          kName, torch::dispatch(c10::DispatchKey::FuncTorchDynamicLayerFrontMode, TORCH_FN(kDecomposition)));
+    }
+  }
+
+ private:
+  template <class Function, auto kDecomposition>
+  static Result differentiate(Args... args) {
+    if (any_tensor([](const Tensor& tensor) { return tensor._fw_grad(/*level=*/0).defined(); }, args...)) {
+      if constexpr (std::is_null_pointer_v<decltype(kDecomposition)>) {
+        TORCH_CHECK_NOT_IMPLEMENTED(false, kName, " has no forward-mode derivative");
+      } else {
+        return kDecomposition(args...);
+      }
+    }
+    // Function::apply builds a graph node even if nothing needs one, which would double a small call's time.
+    if (at::GradMode::is_enabled() &&
+        any_tensor([](const Tensor& tensor) { return tensor.requires_grad(); }, args...)) {
+      return Function::apply(args...);
+    }
+    return call_below_autograd(args...);
+  }
+};
+
+}  // namespace myop

@@ -1,0 +1,73 @@
+// Interpolation in ATen operators, for torch.func and forward-mode differentiation only. It follows
+// kernels/interpolate/grid_math.h step by step, so that both treat edges and non-finite points alike.
+#include <ATen/OpMathType.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/where.h>
+
+#include "ops/interpolate/primitives.h"
+
+namespace myop::interpolate {
+namespace {
+
+// Pairs each entry of so_far [N, K] with both ends [N, 2] of the next axis, giving [N, 2K].
+template <class Combine>
+Tensor extend(const Tensor& so_far, const Tensor& low, const Tensor& high, const Combine& combine) {
+  const Tensor ends = at::stack({low, high}, 1);
+  return so_far.defined() ? combine(so_far.unsqueeze(2), ends.unsqueeze(1)).flatten(1) : ends;
+}
+
+// Blends corners [N, 8, F], given the weights [N, 3] of the two ends of each axis.
+Tensor blend(const Tensor& corners, const Tensor& low, const Tensor& high) {
+  Tensor weights;
+  for (int axis = 0; axis < 3; ++axis) {
+    weights = extend(weights, low.select(1, axis), high.select(1, axis), std::multiplies());
+  }
+  const auto accumulator = at::toOpMathType(corners.scalar_type());
+  return (corners.to(accumulator) * weights.to(accumulator).unsqueeze(2)).sum(1).to(corners.scalar_type());
+}
+
+Tensor sample_grid(const Tensor& grid, const Tensor& points, Mode mode) {
+  // A tensor, because a symbolic size that is used as a number gets fixed.
+  const auto size_of = [&](int axis) {
+    return at::scalar_tensor(grid.sym_size(axis), points.options().dtype(at::kLong));
+  };
+  const Tensor size = at::stack({size_of(0), size_of(1), size_of(2)});
+  const Tensor extent = size.to(points.scalar_type());
+
+  const Tensor scaled =
+      mode.align_corners ? (points + 1) * ((extent - 1) / 2) : (points + 1) * (extent / 2) - 0.5;
+  const Tensor unclamped = at::where(points.isinf(), points, scaled);
+  const double outside = -2;
+  const double least = mode.border ? 0 : outside;
+  const Tensor most = mode.border ? extent - 1 : extent;
+  const Tensor position = at::where(unclamped <= least, least, at::where(unclamped >= most, most, unclamped));
+  const Tensor start = position.detach().nan_to_num(outside).floor();
+
+  const Tensor low_vertex = start.to(at::kLong);
+  Tensor rows;
+  Tensor inside;
+  for (int axis = 0; axis < 3; ++axis) {
+    const Tensor low = low_vertex.select(1, axis);
+    const Tensor high = low + 1;
+    const Tensor count = size.select(0, axis);
+    rows = extend(rows, low, high,
+                  [&](const Tensor& outer, const Tensor& inner) { return outer * count + inner; });
+    inside = extend(inside, (low >= 0) & (low < count), (high >= 0) & (high < count), std::bit_and());
+  }
+  // Gathering from the accumulator type makes the gradient sum in it.
+  const Tensor table = grid.flatten(0, 2).to(at::toOpMathType(grid.scalar_type()));
+  const Tensor corners = at::where(inside.unsqueeze(2), table.index({at::where(inside, rows, 0)}), 0);
+  return blend(corners, start + 1 - position, position - start).to(grid.scalar_type());
+}
+
+}  // namespace
+
+Tensor sample_decomposition(const char* op, const Tensor& values, const Tensor& points, Mode mode) {
+  check_sample(op, values, points, mode);
+  const Tensor real =
+      points.to(at::promoteTypes(at::toOpMathType(values.scalar_type()), points.scalar_type()));
+  return mode.on_grid ? sample_grid(values, real, mode) : blend(values, (1 - real) / 2, (1 + real) / 2);
+}
+
+}  // namespace myop::interpolate

@@ -1,0 +1,148 @@
+// Registers sample, splat and slope, with the autograd functions that express each one's derivatives in the
+// three of them.
+#include "ops/interpolate/primitives.h"
+
+namespace myop::interpolate {
+namespace {
+
+Mode checked_mode(const char* op, int64_t code) {
+  TORCH_CHECK(code >= 0 && code < Mode::kCodes, op, ": mode must be from 0 to ", Mode::kCodes - 1, ", got ",
+              code);
+  return Mode::from_code(code);
+}
+
+Tensor sample_host(const Tensor& values, const Tensor& points, const OptionalTensor& direction,
+                   int64_t mode) {
+  return sample(Sample::kName, values, points, direction, checked_mode(Sample::kName, mode));
+}
+
+Tensor splat_host(const Tensor& grad, const Tensor& points, const OptionalTensor& direction,
+                  c10::SymIntArrayRef size, int64_t mode) {
+  return splat(Splat::kName, grad, points, direction, size, checked_mode(Splat::kName, mode));
+}
+
+Tensor slope_host(const Tensor& grad, const Tensor& values, const Tensor& points,
+                  const OptionalTensor& direction, int64_t mode) {
+  return slope(Slope::kName, grad, values, points, direction, checked_mode(Slope::kName, mode));
+}
+
+// What every backward here starts from.
+struct Saved {
+  Tensor grad;
+  Tensor values;
+  Tensor points;
+  OptionalTensor direction;
+  int64_t mode;
+
+  void save(AutogradContext* context) const {
+    context->save_for_backward({grad, values, points, direction.value_or(Tensor())});
+    context->saved_data["mode"] = mode;
+  }
+
+  static Saved load(AutogradContext* context) {
+    const variable_list tensors = context->get_saved_variables();
+    return {tensors[0], tensors[1], tensors[2],
+            tensors[3].defined() ? OptionalTensor(tensors[3]) : std::nullopt,
+            context->saved_data["mode"].toInt()};
+  }
+};
+
+// sample and splat are linear in their features, so only a gradient to the geometry needs those kept.
+Tensor keep_for_geometry(const Tensor& features, const Tensor& points, const OptionalTensor& direction) {
+  return any_tensor([](const Tensor& tensor) { return tensor.requires_grad(); }, points, direction)
+             ? features
+             : Tensor();
+}
+
+// The gradients of sample or splat, given that to its features. Both take (features, points, direction).
+variable_list with_geometry_gradients(AutogradContext* context, const Tensor& to_features, const Saved& at) {
+  variable_list grads(5);
+  grads[0] = to_features;
+  if (context->needs_input_grad(1))
+    grads[1] = Slope::call(at.grad, at.values, at.points, at.direction, at.mode);
+  if (at.direction.has_value() && context->needs_input_grad(2)) {
+    grads[2] = Slope::call(at.grad, at.values, at.points, std::nullopt, at.mode);
+  }
+  return grads;
+}
+
+struct SampleGradient : Gradient<SampleGradient> {
+  static Tensor forward(AutogradContext* context, const Tensor& values, const Tensor& points,
+                        const OptionalTensor& direction, int64_t mode) {
+    save_sample(context, values, points, direction, Mode::from_code(mode));
+    return Sample::call_below_autograd(values, points, direction, mode);
+  }
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    return sample_backward(context, grads[0]);
+  }
+};
+
+struct SplatGradient : Gradient<SplatGradient> {
+  static Tensor forward(AutogradContext* context, const Tensor& grad, const Tensor& points,
+                        const OptionalTensor& direction, c10::SymIntArrayRef size, int64_t mode) {
+    Saved{keep_for_geometry(grad, points, direction), Tensor(), points, direction, mode}.save(context);
+    return Splat::call_below_autograd(grad, points, direction, size, mode);
+  }
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    Saved at = Saved::load(context);
+    at.values = grads[0];
+    const bool wanted = context->needs_input_grad(0);
+    return with_geometry_gradients(
+        context, wanted ? Sample::call(at.values, at.points, at.direction, at.mode) : Tensor(), at);
+  }
+};
+
+struct SlopeGradient : Gradient<SlopeGradient> {
+  static Tensor forward(AutogradContext* context, const Tensor& grad, const Tensor& values,
+                        const Tensor& points, const OptionalTensor& direction, int64_t mode) {
+    Saved{grad, values, points, direction, mode}.save(context);
+    return Slope::call_below_autograd(grad, values, points, direction, mode);
+  }
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    const Saved at = Saved::load(context);
+    const Tensor& along = grads[0];
+    variable_list results(5);
+    if (at.direction.has_value()) {
+      TORCH_CHECK_NOT_IMPLEMENTED(
+          !context->needs_input_grad({{0, 3}}),
+          "myop: interpolation has no derivatives of third order, except under torch.func");
+      // The Hessian is symmetric. torch.autograd.functional.hvp comes this way.
+      results[3] = Slope::call(at.grad, at.values, at.points, along, at.mode);
+      return results;
+    }
+    if (context->needs_input_grad(0)) results[0] = Sample::call(at.values, at.points, along, at.mode);
+    if (context->needs_input_grad(1)) {
+      results[1] = Splat::call(at.grad, at.points, along, at.values.sym_sizes(), at.mode);
+    }
+    if (context->needs_input_grad(2)) results[2] = Slope::call(at.grad, at.values, at.points, along, at.mode);
+    return results;
+  }
+};
+
+}  // namespace
+
+void save_sample(AutogradContext* context, const Tensor& values, const Tensor& points,
+                 const OptionalTensor& direction, Mode mode) {
+  Saved{Tensor(), keep_for_geometry(values, points, direction), points, direction, mode.code()}.save(context);
+  context->saved_data["size"] = values.sym_sizes();
+}
+
+variable_list sample_backward(AutogradContext* context, const Tensor& grad) {
+  Saved at = Saved::load(context);
+  at.grad = grad;
+  const auto size = context->saved_data["size"].toSymIntVector();
+  const bool wanted = context->needs_input_grad(0);
+  return with_geometry_gradients(
+      context, wanted ? Splat::call(grad, at.points, at.direction, size, at.mode) : Tensor(), at);
+}
+
+TORCH_LIBRARY_FRAGMENT(myop, library) {
+  Sample::define<sample_host, SampleGradient>(
+      library, "(Tensor values, Tensor points, Tensor? direction, int mode) -> Tensor");
+  Splat::define<splat_host, SplatGradient>(
+      library, "(Tensor grad, Tensor points, Tensor? direction, SymInt[] size, int mode) -> Tensor");
+  Slope::define<slope_host, SlopeGradient>(
+      library, "(Tensor grad, Tensor values, Tensor points, Tensor? direction, int mode) -> Tensor");
+}
+
+}  // namespace myop::interpolate

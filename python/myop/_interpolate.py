@@ -1,0 +1,39 @@
+"""Interpolation operators. All have gradients to the features and to the points, to second order."""
+
+import torch
+from torch import Tensor
+
+
+def trilinear(feats: Tensor, points: Tensor) -> Tensor:
+    """Blends each point's own eight corners.
+
+    Args:
+        feats: ``[N, 8, F]``. Corner ``4i + 2j + k`` lies at ``(2i - 1, 2j - 1, 2k - 1)``.
+        points: ``[N, 3]``, of any floating type. Outside [-1, 1] the result is extrapolated.
+
+    Returns:
+        ``[N, F]``, of the type of ``feats``.
+    """
+    return torch.ops.myop.trilinear(feats, points)
+
+
+def trilinear_interpolation(feats: Tensor, points: Tensor) -> Tensor:
+    """:func:`trilinear` under its older name."""
+    return torch.ops.myop.trilinear_interpolation(feats, points)
+
+
+def trilinear_grid(
+    grid: Tensor, points: Tensor, padding: str = "zeros", align_corners: bool = True
+) -> Tensor:
+    """Samples a dense grid at arbitrary points.
+
+    Args:
+        grid: ``[X, Y, Z, F]``.
+        points: ``[N, 3]`` as (x, y, z), of any floating type. The grid spans [-1, 1] on each axis.
+        padding: What lies outside the grid: ``"zeros"``, or ``"border"`` for the nearest value.
+        align_corners: Whether -1 and 1 are the centres of the outermost cells, or else their outer faces.
+
+    Returns:
+        ``[N, F]``, of the type of ``grid``.
+    """
+    return torch.ops.myop.trilinear_grid(grid, points, padding, align_corners)

@@ -1,0 +1,1 @@
+"""Drop-in replacements for existing extensions, one module for each."""

@@ -1,0 +1,48 @@
+import itertools
+
+import torch
+from torch import Tensor
+
+_CORNERS = list(itertools.product((0, 1), repeat=3))
+
+
+def _blend(corners: list[Tensor], fractions: Tensor) -> Tensor:
+    """Halves eight [N, F] corners along x, then y, then z."""
+    for fraction in fractions.split(1, dim=1):
+        half = len(corners) // 2
+        corners = [
+            low + fraction * (high - low) for low, high in zip(corners[:half], corners[half:], strict=True)
+        ]
+    return corners[0]
+
+
+def trilinear(feats: Tensor, points: Tensor) -> Tensor:
+    return _blend(list(feats.unbind(1)), (points + 1) / 2).to(feats.dtype)
+
+
+def trilinear_interpolation(feats: Tensor, points: Tensor) -> Tensor:
+    return trilinear(feats, points)
+
+
+def trilinear_grid(
+    grid: Tensor, points: Tensor, padding: str = "zeros", align_corners: bool = True
+) -> Tensor:
+    sizes = grid.shape[:3]
+    positions = []
+    for coordinate, size in zip(points.unbind(1), sizes, strict=True):
+        unit = (coordinate + 1) / 2
+        position = unit * (size - 1) if align_corners else unit * size - 0.5
+        position = torch.where(coordinate.isinf(), coordinate, position)
+        first, last = (0, size - 1) if padding == "border" else (-2, size + 1)
+        # hardtanh is a clamp with no gradient at its bounds, which is what grid_sample has.
+        positions.append(torch.nn.functional.hardtanh(position, first, last))
+    position = torch.stack(positions, 1)
+    cell = position.detach().nan_to_num(-2).floor()
+
+    corners = []
+    for corner in _CORNERS:
+        wanted = [index + end for index, end in zip(cell.long().unbind(1), corner, strict=True)]
+        x, y, z = (index.clamp(0, size - 1) for index, size in zip(wanted, sizes, strict=True))
+        inside = (x == wanted[0]) & (y == wanted[1]) & (z == wanted[2])
+        corners.append(torch.where(inside[:, None], grid[x, y, z], 0))
+    return _blend(corners, position - cell).to(grid.dtype)
