@@ -1,0 +1,129 @@
+# make demo        set up, build, install and run the main example
+# make test        set up, build, install and run the tests
+# make test-built  run the tests offline against build/stage, which may come from another machine
+# make test-all    also the slow suites: sanitizers, packaging, AOTInductor
+# make bench       run the benchmarks
+# make lint        clang-format, ruff, mypy and clang-tidy (make format applies the first two)
+
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+
+TORCH_VERSION ?= 2.11.0
+STAGE ?= build/stage
+
+# An active environment that has torch is used as it is. Otherwise everything goes into .venv.
+has_torch = $(shell $(1) -c "import importlib.util as u; print(u.find_spec('torch') and 'yes' or '')" 2>/dev/null)
+ifndef PYTHON
+  ifneq ($(call has_torch,python3),)
+    PYTHON := $(shell python3 -c "import sys; print(sys.executable)")
+  else
+    PYTHON := $(CURDIR)/.venv/bin/python
+    VENV := .venv/.torch-$(TORCH_VERSION)
+  endif
+endif
+
+# For the cmake and ninja that pip installs.
+export PATH := $(shell dirname $(shell command -v $(PYTHON) || echo $(PYTHON))):$(PATH)
+ifneq ($(wildcard ../shared/conformance),)
+  export MYOP_DATA ?= $(abspath ../shared)
+endif
+
+PIP = $(PYTHON) -m pip
+TORCH_LIB = $(shell $(PYTHON) -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])")/lib
+STAGED = PYTHONPATH="$(abspath $(STAGE))$${PYTHONPATH:+:$$PYTHONPATH}"
+CXX_FILES = $(shell find ops kernels test -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+TIDY_FILES ?= $(filter %.cpp,$(CXX_FILES))
+step = @printf '\n== %s\n' '$(1)'
+
+.PHONY: demo build test test-built test-all test-sanitize test-cuda-sanitize bench tools lint format clean
+.NOTPARALLEL:
+
+demo: EXTRAS = examples
+demo: build
+	$(call step,Running the example)
+	$(PYTHON) examples/register_mri.py $(ARGS)
+
+.venv/.torch-%:
+	$(call step,Creating .venv with torch $*)
+	python3 -m venv .venv
+	$(PIP) install torch==$*
+	@rm -f .venv/.torch-*
+	@touch $@
+
+tools: $(VENV)
+	$(call step,Installing the build tools)
+	$(PIP) install --quiet 'scikit-build-core>=0.11' 'cmake>=3.24' ninja
+
+# Installs myop into the environment, and leaves a copy that can be moved to another machine in $(STAGE).
+EXTRAS ?= examples,test
+build: tools
+	$(call step,Building and installing myop)
+	$(PIP) install --verbose --no-build-isolation '.[$(EXTRAS)]' -C build-dir=build/install \
+	  -C cmake.define.MYOP_BUILD_TESTS=$(if $(findstring test,$(EXTRAS)),ON,OFF) 2>&1 \
+	  | grep --line-buffered -v -E 'already satisfied|-- (Installing|Up-to-date)'
+	@ln -sf build/install/compile_commands.json .
+	@$(call stage,build/install,$(STAGE),--strip)
+
+define stage
+	rm -rf $(2) && mkdir -p $(2) && cp -R python/myop $(2)/ && \
+	cmake --install $(1) --prefix $(2)/myop --component Unspecified $(3) >/dev/null && \
+	cmake --install $(1) --prefix $(2) --component Tests $(3) >/dev/null
+endef
+
+test: build test-built
+
+test-built:
+	$(call step,GoogleTest)
+	@test -f $(STAGE)/bin/myop_tests || { echo "$(STAGE) holds no tests: copy it here, or run make build."; exit 1; }
+	LD_LIBRARY_PATH="$(TORCH_LIB):$$LD_LIBRARY_PATH" $(STAGE)/bin/myop_tests
+	$(call step,pytest and the C++ consumer)
+	$(STAGED) $(PYTHON) -m myop
+	$(STAGED) $(PYTHON) -m pytest $(ARGS)
+
+test-all: test test-sanitize test-cuda-sanitize
+	$(call step,Slow tests)
+	$(STAGED) $(PYTHON) -m pytest -m slow
+
+# Python is not built with the sanitizers, so their runtime is preloaded; it needs libstdc++ for exceptions.
+test-sanitize: export ASAN_OPTIONS = detect_leaks=0:allocator_may_return_null=1:protect_shadow_gap=0
+test-sanitize: STAGE = build/sanitize/stage
+test-sanitize: tools
+	$(call step,AddressSanitizer and UBSan)
+	cmake --preset sanitize -DPython_EXECUTABLE=$(PYTHON)
+	cmake --build --preset sanitize
+	ctest --preset sanitize
+	@$(call stage,build/sanitize,$(STAGE))
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  CUDA_VISIBLE_DEVICES= $(STAGED) $(PYTHON) -m pytest --capture=sys -m 'kernel and not slow'
+
+# Without the caching allocator, each tensor is an allocation of its own whose bounds can be checked.
+CUDA_SANITIZERS ?= memcheck racecheck
+test-cuda-sanitize:
+	$(call step,compute-sanitizer)
+	@if command -v compute-sanitizer >/dev/null && $(PYTHON) -c "import torch; exit(not torch.cuda.is_available())"; then \
+	  for tool in $(CUDA_SANITIZERS); do \
+	    PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(STAGED) compute-sanitizer --tool $$tool --error-exitcode 1 \
+	      --kernel-name kns=myop $(PYTHON) -m pytest -q -m 'kernel and not slow' -k cuda || exit 1; \
+	  done; \
+	else echo "Skipped: this needs a GPU and compute-sanitizer."; fi
+
+bench: build
+	$(PYTHON) -m bench $(ARGS)
+
+lint: tools
+	$(call step,Formatters and linters)
+	$(PIP) install --quiet 'ruff==0.17.*' 'mypy==2.5.*' numpy matplotlib nibabel tqdm types-tqdm
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m mypy
+	cmake --preset lint -DPython_EXECUTABLE=$(PYTHON) >/dev/null
+	printf '%s\n' $(TIDY_FILES) | xargs -r -t -n 1 -P $$(getconf _NPROCESSORS_ONLN) clang-tidy --quiet -p build/lint
+
+format:
+	clang-format -i $(CXX_FILES)
+	$(PYTHON) -m ruff check --select I --fix --quiet .
+	$(PYTHON) -m ruff format .
+
+clean:
+	rm -rf build compile_commands.json

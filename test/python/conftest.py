@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from helpers import HAS_CUDA, NEEDS_CUDA
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    if "MYOP_DATA" not in os.environ:
+        pytest.skip("MYOP_DATA is not set")
+    return Path(os.environ["MYOP_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    torch.manual_seed(0)
+    yield
+    if HAS_CUDA:
+        # A kernel's fault is then reported by the test that launched it.
+        torch.cuda.synchronize()

@@ -1,0 +1,113 @@
+"""The table of operators. Each row gets every test in the test_rules_*.py files."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pytest
+import torch
+
+import myop
+from myop import reference
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    # From a number of points to the tensor arguments by name, in the schema's order, in float64 on the CPU.
+    make: Callable[[int], dict[str, torch.Tensor]]
+    options: dict[str, object] = field(default_factory=dict)
+    variant: str = ""
+    geometry: tuple[str, ...] = ()  # arguments with a floating type of their own
+    order: int = 2  # of the derivatives that it promises
+    torch_func: bool = True
+    # From the arguments to wrong replacements for some, each with the end of the message that it must give.
+    wrong: Callable[..., list[tuple[dict[str, object], str]]] = lambda **_: []
+
+    def __str__(self):
+        return f"{self.name}-{self.variant}" if self.variant else self.name
+
+    def arguments(self, device, dtype=torch.float32, count=37, geometry_dtype=None):
+        geometry_dtype = geometry_dtype or torch.promote_types(dtype, torch.float32)
+        return {
+            name: tensor.to(device, geometry_dtype if name in self.geometry else dtype)
+            for name, tensor in self.make(count).items()
+        }
+
+    def inputs(self, *args, **kwargs):
+        return list(self.arguments(*args, **kwargs).values())
+
+    def call(self, *inputs):
+        return getattr(myop, self.name)(*inputs, **self.options)
+
+    def reference(self, *inputs):
+        return getattr(reference, self.name)(*inputs, **self.options)
+
+    @property
+    def overload(self):
+        return getattr(torch.ops.myop, self.name).default
+
+
+def normal(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def points(count, reach=1.3):
+    """Points in and around [-1, 1]^3."""
+    return reach * (2 * torch.rand(count, 3, dtype=torch.float64) - 1)
+
+
+def _trilinear_row(name, channels):
+    return Row(
+        name,
+        lambda n: {"feats": normal(n, 8, channels), "points": points(n)},
+        variant=f"{channels}",
+        geometry=("points",),
+        wrong=lambda feats, points: [
+            ({"feats": feats[:4, :7, :2]}, "feats must be [N, 8, F], got [4, 7, 2]"),
+            ({"feats": feats[0]}, f"feats must be [N, 8, F], got [8, {channels}]"),
+            ({"points": points[:5]}, "points must be [N, 3] with N = 37, got [5, 3]"),
+            ({"points": points[:, :2]}, "points must be [N, 3] with N = 37, got [37, 2]"),
+            ({"feats": feats.long()}, "feats must be float32, float64, float16 or bfloat16, got int64"),
+            ({"points": points.int()}, "points must be float32, float64, float16 or bfloat16, got int32"),
+        ],
+    )
+
+
+def _grid_row(channels, padding, align_corners):
+    return Row(
+        "trilinear_grid",
+        lambda n: {"grid": normal(4, 3, 5, channels), "points": points(n)},
+        options={"padding": padding, "align_corners": align_corners},
+        variant=f"{channels}-{padding}",
+        geometry=("points",),
+        wrong=lambda grid, points: [
+            ({"grid": grid[..., 0]}, "grid must be [X, Y, Z, F], got [4, 3, 5]"),
+            ({"grid": grid[:, :0, :, :1]}, "grid must have at least one cell on each axis, got [4, 0, 5, 1]"),
+            ({"points": points[None]}, "points must be [N, 3], got [1, 37, 3]"),
+            ({"padding": "reflection"}, 'padding must be "zeros" or "border", got "reflection"'),
+        ],
+    )
+
+
+TABLE = [
+    Row(
+        "myrelu",
+        lambda n: {"self": normal(n, 7)},
+        wrong=lambda self: [({"self": self > 0}, "a signed integer or uint8, got bool")],
+    ),
+    Row(
+        "mymul",
+        lambda n: {"self": normal(n, 7), "other": normal(n, 7)},
+        wrong=lambda self, other: [
+            ({"other": other[:2]}, "other must broadcast with self [37, 7], got [2, 7]")
+        ],
+    ),
+    _trilinear_row("trilinear", channels=8),
+    _trilinear_row("trilinear_interpolation", channels=3),
+    _grid_row(channels=8, padding="zeros", align_corners=True),
+    _grid_row(channels=3, padding="border", align_corners=False),
+]
+
+
+def for_rows(wanted=lambda row: True):
+    return pytest.mark.parametrize("row", [row for row in TABLE if wanted(row)], ids=str)

@@ -1,0 +1,70 @@
+"""Tensors of more than 2^31 elements. Quick on a GPU; on the CPU they are left to `make test-all`."""
+
+import os
+
+import pytest
+import torch
+
+import myop
+from helpers import NEEDS_CUDA
+
+pytestmark = pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=NEEDS_CUDA)]
+)
+
+
+@pytest.fixture(autouse=True)
+def _enough_memory(device):
+    if device == "cuda":
+        torch.cuda.empty_cache()
+        available = torch.cuda.mem_get_info()[0]
+    else:
+        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if available < 22 << 30:
+        pytest.skip("needs 22 GiB of memory")
+
+
+def test_pointwise(device):
+    x = torch.zeros(2**21 + 1, 1024, dtype=torch.int8, device=device)
+    x[-1, -2:] = torch.tensor([-3, 3])
+    factors = torch.arange(1024, device=device).to(torch.int8)
+    assert myop.myrelu(x)[-1, -2:].tolist() == [0, 3]
+    assert myop.mymul(x, x)[-1, -2:].tolist() == [9, 9]
+    assert myop.mymul(x, factors)[-1, -2:].tolist() == [6, -3]
+
+
+@pytest.mark.parametrize("channels", [3, 64])
+def test_trilinear(device, channels):
+    count = 2**28 // channels + 100
+    feats = torch.zeros(count, 8, channels, dtype=torch.float16, device=device)
+    points = torch.zeros(count, 3, dtype=torch.float16, device=device)
+    tail = [feats[-50:].normal_().clone(), points[-50:].uniform_(-1, 1).clone()]
+    out = myop.trilinear(feats.requires_grad_(), points.requires_grad_())
+    found = [out, *torch.autograd.grad(out.sum(), (feats, points))]
+
+    small = myop.trilinear(*(t.requires_grad_() for t in tail))
+    for large, expected in zip(found, [small, *torch.autograd.grad(small.sum(), tail)], strict=True):
+        assert torch.equal(large[-50:], expected)
+
+
+def test_grid(device):
+    grid = torch.zeros(1291, 1291, 1291, 1, dtype=torch.float16, device=device)
+    grid[-1, -1, -1] = 7
+    point = torch.ones(1, 3, device=device, requires_grad=True)
+    out = myop.trilinear_grid(grid.requires_grad_(), point)
+    assert out.item() == 7
+    to_grid, to_point = torch.autograd.grad(out, (grid, point))
+    assert to_grid[-1, -1, -1] == 1
+    assert to_point.tolist() == [[-7 * 645] * 3]
+
+
+def test_grid_result(device):
+    grid = torch.randn(2, 2, 2, 1024, dtype=torch.float16, device=device, requires_grad=True)
+    points = torch.full((2**21 + 50, 3), 9.0, device=device)
+    tail = points[-50:].uniform_(-1, 1).clone().requires_grad_()
+    found = []
+    for at in (points.requires_grad_(), tail):
+        out = myop.trilinear_grid(grid, at)
+        to_grid, to_points = torch.autograd.grad(out, (grid, at), out.detach())
+        found.append((out[-50:].clone(), to_grid, to_points[-50:]))
+    torch.testing.assert_close(*found, rtol=2e-3, atol=1e-3)

@@ -1,0 +1,81 @@
+"""Common rules: registration, and the errors for bad arguments."""
+
+import inspect
+import re
+
+import pytest
+import torch
+
+import myop
+from helpers import BUILT_WITH_CUDA, HAS_CUDA, as_tuple
+from myop import reference
+from operators import TABLE, for_rows
+
+
+def test_every_public_operator_has_a_row():
+    names = [
+        name.removeprefix("myop::") for name in torch._C._dispatch_get_all_op_names() if "myop::" in name
+    ]
+    assert {name for name in names if not name.startswith("_")} == {row.name for row in TABLE}
+
+
+@for_rows()
+@pytest.mark.parametrize("key", ["CPU", "CUDA", "Meta", "Autograd"])
+def test_key_is_registered(row, key):
+    assert torch._C._dispatch_has_kernel_for_dispatch_key(f"myop::{row.name}", key)
+
+
+@for_rows()
+@pytest.mark.parametrize("module", [myop, reference], ids=["wrapper", "reference"])
+def test_python_signature_is_the_schema(row, module):
+    parameters = inspect.signature(getattr(module, row.name)).parameters.values()
+    assert [(p.name, p.default) for p in parameters] == [
+        (a.name, a.default_value if a.has_default_value() else inspect.Parameter.empty)
+        for a in row.overload._schema.arguments
+    ]
+    assert row.name in module.__all__
+
+
+@for_rows()
+def test_meta_result_is_like_the_real_one(row):
+    for meta, real in zip(
+        *(as_tuple(row.call(*row.inputs(device))) for device in ("meta", "cpu")), strict=True
+    ):
+        assert (meta.shape, meta.stride(), meta.dtype) == (real.shape, real.stride(), real.dtype)
+
+
+def _assert_wrong_arguments_raise(row, device):
+    arguments = row.arguments(device)
+    wrong = row.wrong(**arguments)
+    wrong += [({name: tensor.to(torch.complex64)}, "got complex64") for name, tensor in arguments.items()]
+    for replacements, message in wrong:
+        with pytest.raises(RuntimeError, match=f"^myop::{row.name}: .*{re.escape(message)}"):
+            getattr(myop, row.name)(**(arguments | row.options | replacements))
+
+
+@for_rows()
+def test_wrong_arguments_raise(row, device):
+    _assert_wrong_arguments_raise(row, device)
+
+
+@for_rows()
+def test_wrong_arguments_raise_on_meta(row):
+    _assert_wrong_arguments_raise(row, "meta")
+
+
+@for_rows(lambda row: len(row.make(1)) > 1)
+def test_mixed_devices_raise_and_name_the_argument(row):
+    for name in row.make(1):
+        arguments = row.arguments("cpu")
+        arguments[name] = arguments[name].to("cuda" if HAS_CUDA else "meta")
+        with pytest.raises(RuntimeError, match=f"myop::{row.name}: (?=.*{name}).* must be on "):
+            row.call(*arguments.values())
+
+
+@pytest.mark.skipif(
+    BUILT_WITH_CUDA or not torch.cuda.is_available(), reason="needs a GPU and a CPU-only build"
+)
+@for_rows()
+def test_a_cpu_only_build_refuses_a_gpu_tensor(row):
+    with pytest.raises(RuntimeError, match="built without CUDA"):
+        row.call(*row.inputs("cuda"))

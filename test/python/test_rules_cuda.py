@@ -1,0 +1,71 @@
+"""Common rules: streams, threads, graph capture and host synchronisation."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from helpers import NEEDS_CUDA, as_tuple, assert_close, derivatives, deterministic, gradients
+from operators import for_rows
+
+pytestmark = NEEDS_CUDA
+
+
+def step(row, inputs):
+    """Forward and backward, with nothing from the host."""
+    leaves = [t.detach().requires_grad_(row.order > 0) for t in inputs]
+    outputs = as_tuple(row.call(*leaves))
+    return [*outputs, *gradients(outputs, leaves, [out.detach() for out in outputs])]
+
+
+def assert_all_close(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, theirs)
+
+
+@for_rows()
+def test_side_stream_behind_a_slow_kernel(row):
+    real = row.inputs("cuda")
+    expected = step(row, real)
+    inputs = [torch.zeros_like(t) for t in real]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # Loading a kernel or growing the stream's memory pool may synchronise, and hide a wrong stream.
+        step(row, inputs)
+        torch.cuda._sleep(50_000_000)
+        torch._foreach_copy_(inputs, real)
+        actual = step(row, inputs)
+    torch.cuda.synchronize()
+    assert_all_close(actual, expected)
+
+
+@for_rows()
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, deterministic], ids=["fast", "deterministic"])
+def test_graph_replays_on_new_data(row, mode):
+    inputs = row.inputs("cuda", count=1000)
+    graph = torch.cuda.CUDAGraph()
+    with mode():
+        step(row, inputs)
+        with torch.cuda.graph(graph):
+            results = step(row, inputs)
+    torch._foreach_copy_(inputs, row.inputs("cuda", count=1000))
+    graph.replay()
+    assert_all_close(results, step(row, inputs))
+
+
+@for_rows()
+def test_calls_from_new_threads(row):
+    jobs = [row.inputs("cuda") for _ in range(4)]
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        results = list(pool.map(lambda inputs: step(row, inputs), jobs))
+    for inputs, actual in zip(jobs, results, strict=True):
+        assert_all_close(actual, step(row, inputs))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@for_rows()
+def test_a_device_that_is_not_current(row):
+    inputs = row.inputs("cuda:1")
+    assert_all_close(derivatives(row.call, inputs, 1), derivatives(row.call, [t.cpu() for t in inputs], 1))
+    assert torch.cuda.current_device() == 0

@@ -1,0 +1,155 @@
+"""Common rules: TorchScript, torch.compile, torch.export and torch.func."""
+
+import io
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
+
+import myop
+from helpers import as_tuple, assert_close, derivatives, noise_like
+from operators import for_rows
+
+
+class Model(torch.nn.Module):
+    def __init__(self, row):
+        super().__init__()
+        self.row = row
+
+    def forward(self, inputs):
+        return self.row.call(*inputs)
+
+
+@pytest.fixture(autouse=True)
+def _no_stale_graphs():
+    torch.compiler.reset()
+    # These caches would outlive a change to an operator's C++ autograd function.
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        yield
+
+
+def assert_same_derivatives(function, row, inputs):
+    order = min(row.order, 1)
+    for ours, expected in zip(
+        derivatives(function, inputs, order), derivatives(row.call, inputs, order), strict=True
+    ):
+        assert_close(ours, expected)
+
+
+def export(row, device):
+    """Exports with every size that follows the number of points left dynamic."""
+    inputs = row.inputs(device, count=37)
+    count = torch.export.Dim("count", min=2)
+    shapes = [{dim: count for dim, size in enumerate(t.shape) if size == 37} for t in inputs]
+    return torch.export.export(Model(row), (inputs,), dynamic_shapes=(shapes,))
+
+
+@for_rows()
+def test_opcheck(row, device):
+    inputs = [t.requires_grad_(row.order > 0) for t in row.inputs(device)]
+    assert set(torch.library.opcheck(row.overload, inputs, row.options).values()) == {"SUCCESS"}
+
+
+@for_rows()
+def test_script_save_and_load(row, device):
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(getattr(myop, row.name)), file)
+    loaded = torch.jit.load(io.BytesIO(file.getvalue()))
+    assert f"myop::{row.name}" in str(loaded.graph)
+    # The executor optimises a graph after it has profiled it.
+    for _ in range(3):
+        assert_same_derivatives(lambda *inputs: loaded(*inputs, **row.options), row, row.inputs(device))
+
+
+@for_rows()
+def test_one_compilation_serves_every_size(row, device):
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(row.call, fullgraph=True, dynamic=True, backend=counter)
+    for count in (37, 2, 100, 1000):
+        assert_same_derivatives(compiled, row, row.inputs(device, count=count))
+    assert counter.frame_count == 1
+
+
+@for_rows(lambda row: row.order > 0)
+def test_compiled_autograd(row, device):
+    inputs = row.inputs(device)
+    expected = derivatives(row.call, inputs, 1)[-len(inputs) :]
+    leaves = [t.requires_grad_() for t in inputs]
+    outputs = as_tuple(row.call(*leaves))
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager", fullgraph=True)):
+        torch.autograd.backward(outputs, noise_like(outputs, seed=0))
+    for leaf, grad in zip(leaves, expected, strict=True):
+        assert_close(leaf.grad, grad)
+
+
+@for_rows()
+def test_export_save_and_load(row, device):
+    file = io.BytesIO()
+    torch.export.save(export(row, device).run_decompositions(), file)
+    program = torch.export.load(io.BytesIO(file.getvalue()))
+    # What users store must not depend on a private operator.
+    assert [node.target for node in program.graph.nodes if "myop" in str(node.target)] == [row.overload]
+    module = program.module()
+    assert_same_derivatives(lambda *inputs: module(list(inputs)), row, row.inputs(device, count=50))
+
+
+@pytest.mark.slow
+@for_rows()
+def test_aotinductor(row, device, tmp_path):
+    path = torch._inductor.aoti_compile_and_package(
+        export(row, device), package_path=str(tmp_path / "model.pt2")
+    )
+    inputs = row.inputs(device, count=50)
+    torch.testing.assert_close(torch._inductor.aoti_load_package(path)(inputs), row.call(*inputs))
+
+
+def _transforms(inputs):
+    everything = tuple(range(len(inputs)))
+    tangents = tuple(noise_like(inputs, seed=1))
+    batches = [torch.stack([t, t.flip(0) / 2]) for t in inputs]
+    one_batched = (0, *(None for _ in inputs[1:]))
+
+    def scalar(function):
+        return lambda *args: function(*args).square().sum()
+
+    def dual(function):
+        with forward_ad.dual_level():
+            return tuple(forward_ad.unpack_dual(function(*map(forward_ad.make_dual, inputs, tangents))))
+
+    return {
+        "vmap": lambda f: torch.vmap(f)(*batches),
+        "vmap_first": lambda f: torch.vmap(f, one_batched)(batches[0], *inputs[1:]),
+        "grad": lambda f: torch.func.grad(scalar(f), everything)(*inputs),
+        "vmap_grad": lambda f: torch.vmap(torch.func.grad(scalar(f), everything))(*batches),
+        "jacrev": lambda f: torch.func.jacrev(f, everything)(*inputs),
+        "jvp": lambda f: torch.func.jvp(f, tuple(inputs), tangents),
+        "hessian": lambda f: torch.func.hessian(scalar(f), len(inputs) - 1)(*inputs),
+        "forward_ad": dual,
+        "hvp": lambda f: torch.autograd.functional.hvp(scalar(f), tuple(inputs), tangents),
+        "vectorized_jacobian": lambda f: torch.autograd.functional.jacobian(f, tuple(inputs), vectorize=True),
+    }
+
+
+@for_rows(lambda row: row.torch_func)
+def test_transforms(row, device):
+    for name, transform in _transforms(row.inputs(device, torch.float64, count=6)).items():
+        torch.testing.assert_close(transform(row.call), transform(row.reference), msg=f"{name}: {{}}".format)
+
+
+@for_rows(lambda row: row.torch_func)
+def test_transforms_check_arguments_too(row):
+    inputs = [t[None] for t in row.inputs("cpu", torch.complex64)]
+    with pytest.raises(RuntimeError, match=f"myop::{row.name}: .* got complex64"):
+        torch.vmap(row.call)(*inputs)
+
+
+@for_rows(lambda row: row.torch_func)
+def test_a_compiled_transform_serves_every_size(row):
+    counter = CompileCounterWithBackend("aot_eager")
+    gradient = torch.func.grad(lambda *inputs: row.call(*inputs).square().sum())
+    compiled = torch.compile(gradient, fullgraph=True, dynamic=True, backend=counter)
+    for count in (37, 100):
+        inputs = row.inputs("cpu", count=count)
+        assert_close(compiled(*inputs), gradient(*inputs))
+    assert counter.frame_count == 1
