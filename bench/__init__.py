@@ -1,0 +1,1 @@
+"""myop's benchmarks: ``python -m bench --help``, from the top of the source tree."""

@@ -1,0 +1,171 @@
+"""Rows for trilinear and trilinear_grid. Backward means the gradient to the features."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import myop
+from bench.rows import Row, Step, compiled, forward, forward_backward
+from myop import reference
+
+Interpolate = Callable[[Tensor, Tensor], Tensor]
+
+
+def ray_points(rays: int, samples: int = 64) -> Tensor:
+    """Points in [-1, 1], in the order of a NeRF batch: 1024 steps would cross the volume's diagonal."""
+    origins = torch.empty(rays, 1, 3).uniform_(-0.6, 0.6)
+    directions = functional.normalize(torch.randn(rays, 1, 3), dim=2)
+    distances = torch.arange(samples).view(1, -1, 1) * (2 * 3**0.5 / 1024)
+    return (origins + distances * directions).flatten(0, 1)
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _weights(points: Tensor) -> Tensor:
+    x, y, z = torch.stack([1 - points, 1 + points], 2).div(2).unbind(1)
+    return (x[:, :, None, None] * y[:, None, :, None] * z[:, None, None, :]).flatten(1)
+
+
+def _weighted_sum(feats: Tensor, points: Tensor) -> Tensor:
+    return (feats * _weights(points)[:, :, None]).sum(1).to(feats.dtype)
+
+
+def _trilinear_rows(count: int, channels: int, dtype: torch.dtype, device: torch.device) -> Iterator[Row]:
+    feats = torch.randn(count, 8, channels, dtype=dtype, device=device)
+    points = torch.empty(count, 3, device=device).uniform_(-1, 1)
+    grad = torch.randn(count, channels, dtype=dtype, device=device)
+    ready_weights = _weights(points).to(dtype)[:, None]
+    baselines: dict[str, Interpolate] = {
+        "torch.compile": compiled(_weighted_sum),
+        "bmm, weights ready": lambda feats, _: torch.bmm(ready_weights, feats).squeeze(1),
+    }
+    work = f"trilinear {count:,} x {channels} {_name(dtype)}"
+    one_pass = feats.nbytes + points.nbytes + grad.nbytes
+    yield Row(
+        work,
+        "forward",
+        forward(myop.trilinear, feats, points),
+        {name: forward(function, feats, points) for name, function in baselines.items()},
+        one_pass,
+    )
+    yield Row(
+        work,
+        "forward + backward",
+        forward_backward(myop.trilinear, (feats, points), grad),
+        {name: forward_backward(function, (feats, points), grad) for name, function in baselines.items()},
+        2 * one_pass,
+    )
+
+
+def _grid_sample(grid: Tensor, zyx: Tensor) -> Tensor:
+    """zyx is [B, 1, 1, M, 3]; the result is [B, M, F], as a view."""
+    volume = grid.permute(3, 0, 1, 2).expand(len(zyx), -1, -1, -1, -1)
+    return functional.grid_sample(volume, zyx, align_corners=True).flatten(2).mT
+
+
+def _touched_bytes(grid: Tensor, points: Tensor) -> int:
+    one_channel = torch.ones_like(grid[..., :1], dtype=torch.float32, requires_grad=True)
+    (touched,) = torch.autograd.grad(myop.trilinear_grid(one_channel, points).sum(), one_channel)
+    return int(touched.count_nonzero()) * grid[0, 0, 0].nbytes
+
+
+def _grid_rows(side: int, channels: int, scattered: bool, device: torch.device) -> Iterator[Row]:
+    grid = torch.randn(side, side, side, channels, device=device)
+    points = (2 * torch.rand(1 << 20, 3) - 1 if scattered else ray_points(1 << 14)).to(device)
+    grad = torch.randn(len(points), channels, device=device)
+
+    # grid_sample gets its inputs and its gradient in the layouts that it likes, at no cost.
+    zyx = points.flip(1).view(1, 1, 1, -1, 3)
+    its_grad = grad.T.contiguous().T[None]
+    layouts = {
+        "grid_sample, channels-last": grid,
+        "grid_sample": grid.permute(3, 0, 1, 2).contiguous().permute(1, 2, 3, 0),
+    }
+    forwards = {name: forward(_grid_sample, layout, zyx) for name, layout in layouts.items()}
+    if device.type == "cpu":
+        # Its threads share out only the batch. Backward, that would make a gradient grid for each.
+        batches = math.gcd(len(points), torch.get_num_threads())
+        forwards["grid_sample, points as a batch"] = forward(
+            _grid_sample, grid, zyx.view(batches, 1, 1, -1, 3)
+        )
+
+    work = f"trilinear_grid {side}^3 x {channels}, {'scattered' if scattered else 'rays'}"
+    sampled = _touched_bytes(grid, points) + points.nbytes + grad.nbytes
+    yield Row(work, "forward", forward(myop.trilinear_grid, grid, points), forwards, sampled)
+    yield Row(
+        work,
+        "forward + backward",
+        forward_backward(myop.trilinear_grid, (grid, points), grad),
+        {name: forward_backward(_grid_sample, (layout, zyx), its_grad) for name, layout in layouts.items()},
+        sampled + grid.nbytes + points.nbytes + grad.nbytes,
+    )
+
+
+def _eikonal_loss(normals: Tensor) -> Tensor:
+    return (normals.norm(dim=1) - 1).square().mean()
+
+
+def _eikonal_step(function: Interpolate, values: Tensor, points: Tensor) -> Step:
+    """The gradient to the values of a loss on the gradient to the points, written as is usual in eager mode."""
+    values, points = values.detach().requires_grad_(), points.detach().requires_grad_()
+
+    def step() -> Tensor:
+        field = function(values, points)
+        (normals,) = torch.autograd.grad(
+            field, points, field.new_ones(()).expand_as(field), create_graph=True
+        )
+        return torch.autograd.grad(_eikonal_loss(normals), values)[0]
+
+    return step
+
+
+def _compiled_eikonal_step(function: Interpolate, values: Tensor, points: Tensor) -> Step:
+    """The same through torch.func, because torch.compile has no double backward."""
+
+    def loss(values: Tensor, points: Tensor) -> Tensor:
+        return _eikonal_loss(torch.func.grad(lambda at: function(values, at).sum())(points))
+
+    return forward_backward(compiled(loss), (values, points), None)
+
+
+def _eikonal_row(work: str, ours: Interpolate, plain: Interpolate, values: Tensor, points: Tensor) -> Row:
+    read = values.nbytes if values.dim() == 3 else _touched_bytes(values, points)
+    baselines = {
+        "eager": _eikonal_step(plain, values, points),
+        "torch.compile of torch.func.grad": _compiled_eikonal_step(plain, values, points),
+    }
+    least_bytes = read + values.nbytes + points.nbytes
+    # The gradient jumps at a cell's face, and rounding puts a few points on either side.
+    return Row(
+        work, "eikonal step", _eikonal_step(ours, values, points), baselines, least_bytes, tolerance=2e-2
+    )
+
+
+def rows(device: torch.device) -> Iterator[Row]:
+    yield from _trilinear_rows(1 << 16, 256, torch.float32, device)
+    yield from _trilinear_rows(1 << 20, 32, torch.bfloat16, device)
+    for count, channels in [(1 << 20, 12), (1 << 22, 4), (1 << 22, 3), (1 << 23, 1)]:
+        yield from _trilinear_rows(count, channels, torch.float32, device)
+    for side, channels, scattered in [
+        (160, 12, False),
+        (128, 32, False),
+        (256, 3, False),
+        (256, 1, False),
+        (160, 12, True),
+    ]:
+        yield from _grid_rows(side, channels, scattered, device)
+
+    points = ray_points(1 << 14).to(device)
+    for count, channels in [(1 << 16, 256), (1 << 20, 1)]:
+        feats = torch.randn(count, 8, channels, device=device)
+        work = f"trilinear {count:,} x {channels} float32"
+        yield _eikonal_row(work, myop.trilinear, _weighted_sum, feats, points[:count])
+    for side, channels in [(160, 12), (256, 1)]:
+        grid = torch.randn(side, side, side, channels, device=device)
+        work = f"trilinear_grid {side}^3 x {channels}, rays"
+        yield _eikonal_row(work, myop.trilinear_grid, reference.trilinear_grid, grid, points)

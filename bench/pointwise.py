@@ -1,0 +1,27 @@
+"""Rows for myrelu and mymul."""
+
+from collections.abc import Iterator
+
+import torch
+
+import myop
+from bench.rows import Row, forward
+
+
+def rows(device: torch.device) -> Iterator[Row]:
+    a, b = torch.randn(2, 1 << 16, 1024, device=device)
+    yield Row(
+        "myrelu 2^26 float32",
+        "forward",
+        forward(myop.myrelu, a),
+        {"torch.relu": forward(torch.relu, a)},
+        2 * a.nbytes,
+    )
+    for name, other in [("2^26", b), ("2^16 x 1024 by 1024", b[0])]:
+        yield Row(
+            f"mymul {name} float32",
+            "forward",
+            forward(myop.mymul, a, other),
+            {"torch.mul": forward(torch.mul, a, other)},
+            2 * a.nbytes + other.nbytes,
+        )

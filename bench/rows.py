@@ -1,0 +1,87 @@
+"""What a benchmark row is, and how one is checked and measured."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from bench import timing
+
+Step = Callable[[], Tensor]
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    step: str
+    ours: Step
+    baselines: dict[str, Step]
+    least_bytes: int  # each input read once and each result written once
+    expected: Step | None = None  # for baselines that do another job; otherwise all must agree with ours
+    tolerance: float = 1e-4
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    step: str
+    ms: float
+    baseline_ms: dict[str, float]
+    share_of_copy: float
+    peak_mib: float
+
+    @property
+    def baseline(self) -> str:
+        return min(self.baseline_ms, key=self.baseline_ms.__getitem__)
+
+    @property
+    def speedup(self) -> float:
+        return self.baseline_ms[self.baseline] / self.ms
+
+
+def forward(function: Callable[..., Tensor], *inputs: Tensor) -> Step:
+    detached = [tensor.detach() for tensor in inputs]
+    return lambda: function(*detached)
+
+
+def forward_backward(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor | None) -> Step:
+    """A step that returns the gradient to the first input."""
+    leaf = inputs[0].detach().requires_grad_()
+    return lambda: torch.autograd.grad(function(leaf, *inputs[1:]), leaf, grad)[0]
+
+
+def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Compiled for exactly the sizes that it meets, which is the strongest baseline."""
+    torch._dynamo.config.recompile_limit = 256
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def _check(row: Row, name: str, ours: Tensor, theirs: Tensor) -> None:
+    # A baseline may round each term to 16 bits.
+    tolerance = 2e-2 if ours.itemsize == 2 else row.tolerance
+    theirs = theirs.reshape(ours.shape).float()
+    error = float((ours.float() - theirs).norm() / theirs.norm())
+    if not error <= tolerance:
+        raise AssertionError(f"{row.work}, {row.step}: differs from {name} by {error:.2g}")
+
+
+def measure(row: Row, device: torch.device, copy_bytes_per_ms: float) -> Result:
+    ours = row.ours()
+    if row.expected is not None:
+        _check(row, "the reference", ours, row.expected())
+    for name, baseline in row.baselines.items():
+        theirs = baseline()
+        if row.expected is None:
+            _check(row, name, ours, theirs)
+    del ours, theirs
+
+    ms = timing.median_ms(row.ours, device)
+    return Result(
+        work=row.work,
+        step=row.step,
+        ms=ms,
+        baseline_ms={name: timing.median_ms(step, device) for name, step in row.baselines.items()},
+        share_of_copy=row.least_bytes / copy_bytes_per_ms / ms,
+        peak_mib=timing.peak_bytes(row.ours, device) / 2**20,
+    )
