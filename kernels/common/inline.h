@@ -10,6 +10,13 @@
 #define MYOP_INLINE inline __attribute__((always_inline))
 #endif
 
+// For a lambda that is the body of an inner loop, which GCC may otherwise call.
+#ifdef __GNUC__
+#define MYOP_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define MYOP_INLINE_LAMBDA
+#endif
+
 #if defined(__CUDA_ARCH__) || defined(__clang__)
 #define MYOP_UNROLL _Pragma("unroll")
 #elif defined(__GNUC__) && !defined(__CUDACC__)

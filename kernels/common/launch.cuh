@@ -1,21 +1,17 @@
 // Launch sizes, and the arithmetic by which a thread finds its work.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <climits>
 #include <cstdint>
-#include <cstdlib>
 #include <stdexcept>
 
 #include "kernels/common/backend.h"
 #include "kernels/common/inline.h"
 
 namespace myop::kernels {
-
-inline int knob(const char* name, int fallback) {  // KNOB
-  const char* text = getenv(name);                 // KNOB
-  return text ? atoi(text) : fallback;             // KNOB
-}  // KNOB
 
 constexpr int kWarpSize = 32;
 constexpr int kBlockSize = 256;
@@ -57,19 +53,26 @@ struct Divisor<int32_t> {
   }
 };
 
-// The sum over each aligned group of `lanes` lanes, a power of two. The whole warp must call it.
-template <class A>
-__device__ __forceinline__ A sum_over_lanes(A value, int lanes) {
+// How many lanes of a warp share a job that has work for `wanted`: a power of two, as its logarithm.
+inline int group_size_log2(int64_t wanted) {
+  return static_cast<int>(std::bit_width(std::min<uint64_t>(wanted, kWarpSize) - 1));
+}
+
+// Sums each of `values` over each aligned group of `lanes` lanes, a power of two. The whole warp must call
+// it.
+template <class A, size_t kCount>
+__device__ __forceinline__ void sum_over_lanes(std::array<A, kCount>& values, int lanes) {
+#pragma unroll 1
   for (int distance = lanes / 2; distance > 0; distance /= 2) {
-    value += __shfl_xor_sync(0xffffffff, value, distance);
+    MYOP_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] += __shfl_xor_sync(0xffffffff, values[i], distance);
   }
-  return value;
 }
 
 // The block's dynamic shared memory.
 template <class T>
 __device__ __forceinline__ T* shared_array() {
-  extern __shared__ uint4 dynamic_shared[];
+  extern __shared__ __align__(128) uint4 dynamic_shared[];
   return reinterpret_cast<T*>(dynamic_shared);
 }
 

@@ -19,9 +19,6 @@ constexpr int kMaxWidth = kMaxPackBytes / sizeof(T);
 template <class T, int kWidth>
 using Pack = std::array<Acc<T>, kWidth>;
 
-// kStream marks global memory that is touched once, and so should be the first to leave the caches.
-enum class Access { kPlain, kStream };
-
 template <size_t kBytes>
 using Bits = std::conditional_t<
     kBytes == 16, uint4,
@@ -39,13 +36,9 @@ __device__ __forceinline__ Pack<T, kWidth> unpack(const Bits<sizeof(T) * kWidth>
   return pack;
 }
 
-template <int kWidth, Access kAccess = Access::kPlain, class T>
+template <int kWidth, class T>
 __device__ __forceinline__ Pack<T, kWidth> load_pack(const T* from) {
-  const auto* source = reinterpret_cast<const Bits<sizeof(T) * kWidth>*>(from);
-#ifndef NO_LDCS
-  if constexpr (kAccess == Access::kStream) return unpack<T, kWidth>(__ldcs(source));
-#endif
-  const auto bits = *source;
+  const auto bits = *reinterpret_cast<const Bits<sizeof(T) * kWidth>*>(from);
   return unpack<T, kWidth>(bits);
 }
 
@@ -57,22 +50,19 @@ __device__ __forceinline__ Pack<T, kWidth> load_pack_if(bool wanted, const T* ar
   return unpack<T, kWidth>(bits);
 }
 
-template <Access kAccess = Access::kPlain, class T, size_t kWidth>
+template <class T, size_t kWidth>
 __device__ __forceinline__ void store_pack(T* to, const std::array<Acc<T>, kWidth>& pack) {
   T elements[kWidth];
   MYOP_UNROLL
   for (int i = 0; i < kWidth; ++i) elements[i] = cast<T>(pack[i]);
   Bits<sizeof(T) * kWidth> bits;
   memcpy(&bits, elements, sizeof(bits));
-  auto* target = reinterpret_cast<decltype(bits)*>(to);
-#ifndef NO_STCS
-  if constexpr (kAccess == Access::kStream) {
-    __stcs(target, bits);
-  } else
-#endif
-  {
-    *target = bits;
-  }
+  *reinterpret_cast<decltype(bits)*>(to) = bits;
+}
+
+// Starts to bring the address's line of global memory into the L2 cache.
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
 // Adds a pack to global memory; from sm_90 on, with one instruction for up to four floats.

@@ -4,7 +4,6 @@
 #include <ATen/cpu/vec/functional.h>
 #include <ATen/cpu/vec/vec.h>
 
-#include <array>
 #include <cstdint>
 
 #include "kernels/common/backend.h"
@@ -127,18 +126,6 @@ constexpr bool kHasMaskedAccess = false;
 
 #endif
 
-// Covers a row of `size` elements of T with calls of body(lanes, offset).
-template <class T, class Body>
-MYOP_INLINE void for_each_lanes(int64_t size, const Body& body) {
-  using A = Acc<T>;
-  int64_t offset = 0;
-  for (; offset + Vec<A>::size() <= size; offset += Vec<A>::size()) body(AllLanes<A>{}, offset);
-  if constexpr (kHasMaskedAccess<T>) {
-    if (size - offset > 1) return body(SomeLanes<A>(static_cast<int>(size - offset)), offset);
-  }
-  for (; offset < size; ++offset) body(OneLane<A>{}, offset);
-}
-
 // a * b + c, for the Value of any lanes.
 template <class Value>
 MYOP_INLINE Value multiply_add(const Value& a, const Value& b, const Value& c) {
@@ -147,51 +134,6 @@ MYOP_INLINE Value multiply_add(const Value& a, const Value& b, const Value& c) {
   } else {
     return at::vec::fmadd(a, b, c);
   }
-}
-
-template <class A>
-MYOP_INLINE A sum_lanes(const Vec<A>& vector) {
-  if constexpr (std::is_same_v<A, float> && kHasMaskedAccess<A>) {
-    return at::vec::vec_reduce_all([](const Vec<A>& a, const Vec<A>& b) { return a + b; }, vector);
-  } else {
-    // at::vec has no fast reduction for these.
-    std::array<A, Vec<A>::size()> lanes{};
-    vector.store(lanes.data());
-    A sum = 0;
-    for (const A lane : lanes) sum += lane;
-    return sum;
-  }
-}
-
-// The dot product of each of `rows` with `other`.
-template <class T, size_t kRows>
-MYOP_INLINE std::array<Acc<T>, kRows> dot_rows(const std::array<const T*, kRows>& rows, const T* other,
-                                               int64_t size) {
-  using A = Acc<T>;
-  const auto accumulate = [&](auto& sums, auto lanes, int64_t offset) {
-    const auto factor = lanes.load(other + offset);
-    MYOP_UNROLL
-    for (size_t r = 0; r < kRows; ++r) sums[r] = multiply_add(lanes.load(rows[r] + offset), factor, sums[r]);
-  };
-  std::array<A, kRows> dots{};
-  // Summing a vector's lanes takes as long as this many products.
-  constexpr int64_t kShortRow = 4;
-  if (size <= kShortRow) {
-    for (int64_t offset = 0; offset < size; ++offset) accumulate(dots, OneLane<A>{}, offset);
-    return dots;
-  }
-  std::array<Vec<A>, kRows> vectors;
-  vectors.fill(Vec<A>(0));
-  for_each_lanes<T>(size, [&](auto lanes, int64_t offset) {
-    if constexpr (std::is_same_v<decltype(lanes), OneLane<A>>) {
-      accumulate(dots, lanes, offset);
-    } else {
-      accumulate(vectors, lanes, offset);
-    }
-  });
-  MYOP_UNROLL
-  for (size_t r = 0; r < kRows; ++r) dots[r] += sum_lanes(vectors[r]);
-  return dots;
 }
 
 }  // namespace CPU_CAPABILITY

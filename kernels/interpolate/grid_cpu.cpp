@@ -16,15 +16,15 @@ struct GridTile {
   TileOf<Index, kCorners> vertices;
 };
 
-// The grid comes by value, so that the compiler knows that the tile's stores leave it alone.
+// The grid comes by value, so that the compiler knows that stores to the tile leave it alone.
 template <class A, class Real, class Index, class Points>
 GridTile<A, Index> locate(const InterpolateArgs& args, const Grid<Real, Index> grid, const Points& points) {
   const auto coordinates = load_triples<Real>(args.points, args.point_dtype, points);
   GridTile<A, Index> tile;
   for (int a = 0; a < 3; ++a) {
+    const GridAxis<Real, Index> axis = grid.axes[a];
     for (int i = 0; i < kTileSize; ++i) {
-      tile.cells.set(a, i,
-                     grid.template locate<A>(a, coordinates.fields[a][i], tile.low_vertices.fields[a][i]));
+      tile.cells.set(a, i, axis.template locate<A>(coordinates.fields[a][i], tile.low_vertices.fields[a][i]));
     }
   }
   for (int i = 0; i < kTileSize; ++i) {
@@ -34,19 +34,41 @@ GridTile<A, Index> locate(const InterpolateArgs& args, const Grid<Real, Index> g
   return tile;
 }
 
+// Starts every cache miss of a tile at once; the loop that uses the rows would overlap only a few.
+template <class T, class Index>
+void prefetch_rows(const T* grid, int64_t channels, const TileOf<Index, kCorners>& vertices, int count) {
+  // Once into a longer row, the hardware follows by itself.
+  constexpr int64_t kMostBytes = 256;
+  // The two ends along z lie side by side.
+  const auto pair_bytes = std::min(static_cast<int64_t>(2 * channels * sizeof(T)), kMostBytes);
+  for (int i = 0; i < count; ++i) {
+    MYOP_UNROLL
+    for (int c = 0; c < kCorners; c += 2) {
+      const auto* pair =
+          reinterpret_cast<const char*>(grid + std::max<Index>(vertices.fields[c][i], 0) * channels);
+      prefetch(pair, pair_bytes);
+      prefetch(pair + pair_bytes - 1, 1);
+    }
+  }
+}
+
 // Calls body(points, cells, rows_of) for each tile. A corner outside the grid reads a row of zeros.
 template <class T, class AnyGrid, class Body>
 void for_each_gathered_tile(const InterpolateArgs& args, const AnyGrid& grid, const Body& body) {
-  const std::vector<T> zeros(args.channels, cast<T>(0.0F));
+  // A small call should not pay for an allocation.
+  const std::array<T, 64> few_zeros{};
+  const std::vector<T> many_zeros(args.channels > std::ssize(few_zeros) ? args.channels : 0);
+  const T* zeros = many_zeros.empty() ? few_zeros.data() : many_zeros.data();
   for_each_tile(args, [&](const PointRange& points) {
     const auto tile = locate<Acc<T>>(args, grid, points);
     const auto* values = static_cast<const T*>(args.values);
-    body(points, tile.cells, [&tile, values, channels = args.channels, outside = zeros.data()](int i) {
+    prefetch_rows(values, args.channels, tile.vertices, points.count);
+    body(points, tile.cells, [&tile, values, zeros](int i, int64_t channels) MYOP_INLINE_LAMBDA {
       PerCorner<const T*> rows{};
       MYOP_UNROLL
       for (int c = 0; c < kCorners; ++c) {
         const auto vertex = tile.vertices.fields[c][i];
-        rows[c] = vertex < 0 ? outside : values + vertex * channels;
+        rows[c] = vertex < 0 ? zeros : values + vertex * channels;
       }
       return rows;
     });
@@ -65,7 +87,7 @@ template <class Real, class Index>
 Real position_of(const InterpolateArgs& args, const Grid<Real, Index>& grid, int axis, int64_t point) {
   Real position = 0;
   dispatch_floating(args.point_dtype, [&]<class P>() {
-    position = grid.position(axis, cast<Real>(static_cast<const P*>(args.points)[3 * point + axis]));
+    position = grid.axes[axis].position(cast<Real>(static_cast<const P*>(args.points)[3 * point + axis]));
   });
   return position;
 }
@@ -74,7 +96,7 @@ Real position_of(const InterpolateArgs& args, const Grid<Real, Index>& grid, int
 // which they are most spread out.
 template <class AnyGrid>
 std::vector<Slab> balanced_slabs(const InterpolateArgs& args, const AnyGrid& grid, int slab_count) {
-  if (slab_count == 1) return {Slab{0, 0, grid.size[0]}};
+  if (slab_count == 1) return {Slab{0, 0, grid.axes[0].size}};
   constexpr int64_t kSamplesPerSlab = 64;
   // Steps of the golden ratio fall in with no period that the points may have.
   constexpr double kStep = 0.6180339887498949;
@@ -89,7 +111,7 @@ std::vector<Slab> balanced_slabs(const InterpolateArgs& args, const AnyGrid& gri
       const double share = std::fmod(static_cast<double>(s) * kStep, 1.0);
       const auto point = static_cast<int64_t>(share * static_cast<double>(args.count - 1));
       const auto position = position_of(args, grid, a, point);
-      if (position > -1 && position < grid.size[a]) vertices.push_back(std::llround(position));
+      if (position > -1 && position < grid.axes[a].size) vertices.push_back(std::llround(position));
     }
     std::sort(vertices.begin(), vertices.end());
     const size_t quarter = vertices.size() / 4;
@@ -102,46 +124,54 @@ std::vector<Slab> balanced_slabs(const InterpolateArgs& args, const AnyGrid& gri
     }
   }
 
-  std::vector<Slab> slabs{Slab{axis, 0, grid.size[axis]}};
+  std::vector<Slab> slabs{Slab{axis, 0, grid.axes[axis].size}};
   for (int s = 1; s < slab_count && !sorted.empty(); ++s) {
     const int64_t cut = sorted[sorted.size() * s / slab_count];
-    if (cut <= slabs.back().begin || cut >= grid.size[axis]) continue;
+    if (cut <= slabs.back().begin || cut >= grid.axes[axis].size) continue;
     slabs.back().end = cut;
-    slabs.push_back({axis, cut, grid.size[axis]});
+    slabs.push_back({axis, cut, grid.axes[axis].size});
   }
   return slabs;
 }
 
-template <class T, class AnyGrid>
-void splat_tile(const InterpolateArgs& args, const AnyGrid& grid, const Slab slab, const PointList& points) {
+template <class T, class Real, class Index>
+void splat_tile(const InterpolateArgs& args, const Grid<Real, Index>& grid, const Slab slab,
+                const PointList& points) {
   auto tile = locate<Acc<T>>(args, grid, points);
   for (int c = 0; c < kCorners; ++c) {
-    using Index = typename AnyGrid::Index;
     const auto begin = static_cast<Index>(slab.begin - end_of(c, slab.axis));
     const auto end = static_cast<Index>(slab.end - end_of(c, slab.axis));
     for (int i = 0; i < kTileSize; ++i) {
       const Index low = tile.low_vertices.fields[slab.axis][i];
-      tile.vertices.fields[c][i] = (low >= begin) & (low < end) ? tile.vertices.fields[c][i] : -1;
+      tile.vertices.fields[c][i] = low >= begin && low < end ? tile.vertices.fields[c][i] : -1;
     }
   }
 
   const auto weights = tile_weights(args, tile.cells, points);
-  const int64_t channels = args.channels;
   auto* const out = static_cast<Acc<T>*>(args.out);
-  for (int i = 0; i < points.count; ++i) {
-    const T* grad = static_cast<const T*>(args.grad) + points[i] * args.grad_stride;
-    for_each_lanes<T>(channels, [&](auto lanes, int64_t f) {
-      using Value = typename decltype(lanes)::Value;
-      const Value value = lanes.load(grad + f);
-      MYOP_UNROLL
-      for (int c = 0; c < kCorners; ++c) {
-        const auto vertex = tile.vertices.fields[c][i];
-        if (vertex < 0) continue;
-        Acc<T>* sum = out + vertex * channels + f;
-        lanes.store(sum, multiply_add(Value(weights.fields[c][i]), value, lanes.load(sum)));
-      }
-    });
-  }
+  prefetch_rows(out, args.channels, tile.vertices, points.count);
+  dispatch_row<T>(args.channels, [&](const auto row) MYOP_INLINE_LAMBDA {
+    for (int i = 0; i < points.count; ++i) {
+      const T* grad = static_cast<const T*>(args.grad) + points[i] * args.grad_stride;
+      const PerCorner<Index> vertices = tile.vertices.get(i);
+      row.for_each_lanes([&](auto lanes, int64_t f) MYOP_INLINE_LAMBDA {
+        using Value = typename decltype(lanes)::Value;
+        const Value value = lanes.load(grad + f);
+        // All loads come first: one that follows a masked store to the row beside it has to wait.
+        PerCorner<Value> sums;
+        MYOP_UNROLL
+        for (int c = 0; c < kCorners; ++c) {
+          sums[c] = vertices[c] < 0 ? value : lanes.load(out + vertices[c] * row.size + f);
+        }
+        MYOP_UNROLL
+        for (int c = 0; c < kCorners; ++c) {
+          if (vertices[c] < 0) continue;
+          lanes.store(out + vertices[c] * row.size + f,
+                      multiply_add(Value(weights.fields[c][i]), value, sums[c]));
+        }
+      });
+    }
+  });
 }
 
 template <class T, class Real, class Index>
@@ -150,13 +180,14 @@ void splat_slab(const InterpolateArgs& args, const Grid<Real, Index> grid, const
   constexpr Real kMargin = 1.0 / 16;
   const Real above = static_cast<Real>(slab.begin - 1) - kMargin;
   const Real below = static_cast<Real>(slab.end) + kMargin;
+  const GridAxis<Real, Index> axis = grid.axes[slab.axis];
   PointList points{};
   dispatch_floating(args.point_dtype, [&]<class P>() {
     const P* coordinates = static_cast<const P*>(args.points) + slab.axis;
     for (int64_t point = 0; point < args.count;) {
       int count = 0;
       for (; point < args.count && count < kTileSize; ++point) {
-        const Real position = grid.position(slab.axis, cast<Real>(coordinates[3 * point]));
+        const Real position = axis.position(cast<Real>(coordinates[3 * point]));
         points.points[count] = point;
         count += (position > above) & (position < below);
       }

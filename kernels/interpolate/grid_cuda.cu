@@ -10,11 +10,23 @@
 namespace myop::kernels {
 namespace {
 
+constexpr int kThreads = 128;
+
+// Asking for only this many leaves a thread the registers to have all eight corners in flight at once.
+template <class Index>
+constexpr int kBlocksPerSm = sizeof(Index) == 4 ? 8 : 4;
+
 template <class Index>
 struct Tiling {
-  int points;            // per block, at most one per thread
+  int points;            // per block: a power of two, and at most one per thread
   Divisor<Index> packs;  // per point
-  int run;
+
+  // Wide rows get smaller tiles, so that there are still enough blocks to fill the GPU evenly.
+  Tiling(int64_t packs, int least_points) : packs(packs) {
+    constexpr int kPacksPerThread = 4;
+    points = std::bit_floor<uint64_t>(
+        std::clamp<int64_t>(kThreads * kPacksPerThread / packs, least_points, kThreads));
+  }
 
   __device__ int64_t first_point() const { return int64_t{blockIdx.x} * points; }
   __device__ int points_here(const InterpolateArgs& args) const {
@@ -36,7 +48,7 @@ __device__ __forceinline__ Located<A, Index> locate(const InterpolateArgs& args,
   Located<A, Index> located;
   MYOP_UNROLL
   for (int a = 0; a < 3; ++a)
-    located.cell[a] = grid.template locate<A>(a, coordinates[a], located.low_vertex[a]);
+    located.cell[a] = grid.axes[a].template locate<A>(coordinates[a], located.low_vertex[a]);
   MYOP_UNROLL
   for (int c = 0; c < kCorners; ++c) located.vertices[c] = grid.vertex(located.low_vertex, c);
   return located;
@@ -69,7 +81,8 @@ struct SampleStencil {
 };
 
 template <class T, int kWidth, class Real, class Index>
-__global__ void grid_sample_kernel(InterpolateArgs args, Grid<Real, Index> grid, Tiling<Index> tiling) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
+    grid_sample_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index> grid) {
   using Stencil = SampleStencil<Acc<T>, Index>;
   auto* stencils = shared_array<Padded<Stencil>>();
   const int points = tiling.points_here(args);
@@ -83,7 +96,7 @@ __global__ void grid_sample_kernel(InterpolateArgs args, Grid<Real, Index> grid,
 
   T* out = static_cast<T*>(args.out) + tiling.first_point() * args.channels;
 #pragma unroll 1
-  for (Index item = threadIdx.x; item < points * tiling.packs.value; item += blockDim.x) {
+  for (Index item = threadIdx.x; item < points * tiling.packs.value; item += kThreads) {
     const Index i = tiling.packs.divide(item);
     const Stencil stencil = stencils[i];
     const auto corners =
@@ -91,7 +104,7 @@ __global__ void grid_sample_kernel(InterpolateArgs args, Grid<Real, Index> grid,
     Pack<T, kWidth> sum{};
     MYOP_UNROLL
     for (int c = 0; c < kCorners; ++c) add_scaled(sum, stencil.weights[c], corners[c]);
-    store_pack<Access::kStream>(out + item * kWidth, sum);
+    store_pack(out + item * kWidth, sum);
   }
 }
 
@@ -103,8 +116,8 @@ struct SlopeStencil {
 
 // Here the lanes of a point must sum their results, so they form a group of a power of two within a warp.
 template <class T, int kWidth, class Real, class Index>
-__global__ void grid_slope_kernel(InterpolateArgs args, Grid<Real, Index> grid, Tiling<Index> tiling,
-                                  int lanes_log2) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
+    grid_slope_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index> grid, int lanes_log2) {
   using Stencil = SlopeStencil<Acc<T>, Index>;
   auto* stencils = shared_array<Padded<Stencil>>();
   const int points = tiling.points_here(args);
@@ -118,7 +131,7 @@ __global__ void grid_slope_kernel(InterpolateArgs args, Grid<Real, Index> grid, 
   const int lanes = 1 << lanes_log2;
   const int lane = threadIdx.x & (lanes - 1);
 #pragma unroll 1
-  for (int start = 0; start < points; start += blockDim.x >> lanes_log2) {
+  for (int start = 0; start < points; start += kThreads >> lanes_log2) {
     // A group past the end shadows the last point, so that it can take part in shuffles.
     const int wanted = start + (threadIdx.x >> lanes_log2);
     const int i = min(wanted, points - 1);
@@ -128,7 +141,7 @@ __global__ void grid_slope_kernel(InterpolateArgs args, Grid<Real, Index> grid, 
     PerCorner<Acc<T>> dots{};
 #pragma unroll 1
     for (Index p = lane; p < tiling.packs.value; p += lanes) {
-      const auto pack = load_pack<kWidth, Access::kStream>(grad + p * kWidth);
+      const auto pack = load_pack<kWidth>(grad + p * kWidth);
       const auto corners = load_corners<T, kWidth>(args, vertices, p * kWidth);
       MYOP_UNROLL
       for (int c = 0; c < kCorners; ++c) add_dot(dots[c], pack, corners[c]);
@@ -152,16 +165,13 @@ struct SplatStencil {
   PerCorner<Slot<A, Index>> slots;
 };
 
-#ifndef BATCH
-#define BATCH 4
-#endif
-// Loads in flight in each thread.
-constexpr int kBatch = BATCH;
+constexpr int kRun = 32;   // points that one thread follows
+constexpr int kBatch = 4;  // of which it loads this many at a time
 
 template <class T, int kWidth, class Real, class Index>
-__global__ void grid_splat_kernel(InterpolateArgs args, Grid<Real, Index> grid, Tiling<Index> tiling) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
+    grid_splat_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index> grid) {
   using A = Acc<T>;
-  const int kRun = tiling.run;
   auto* stencils = shared_array<Padded<SplatStencil<A, Index>>>();
   const int points = tiling.points_here(args);
   if (threadIdx.x < points) {
@@ -183,7 +193,7 @@ __global__ void grid_splat_kernel(InterpolateArgs args, Grid<Real, Index> grid, 
   const auto grad_stride = static_cast<Index>(args.grad_stride);
 #pragma unroll 1
   for (Index item = threadIdx.x; item < ceil_div(points, kRun) * kCorners * tiling.packs.value;
-       item += blockDim.x) {
+       item += kThreads) {
     const int walk = tiling.packs.divide(item);
     const Index f = (item - walk * tiling.packs.value) * kWidth;
     const int slot = walk % kCorners;
@@ -227,11 +237,12 @@ __global__ void grid_list_corners_kernel(InterpolateArgs args, Grid<Real, Index>
   }
 }
 
-// Wide rows get smaller tiles, so that there are still enough blocks to fill the GPU evenly.
-template <class Index>
-Tiling<Index> choose_tiling(int64_t packs, int threads, int packs_per_thread, int least_points) {
-  const auto points = std::clamp<int64_t>(threads * packs_per_thread / packs, least_points, threads);
-  return {static_cast<int>(std::bit_floor<uint64_t>(points)), Divisor<Index>(packs), least_points};
+template <class Stencil, class Index, class Kernel, class... Rest>
+void launch_tiles(Cuda cuda, Kernel kernel, const InterpolateArgs& args, const Tiling<Index>& tiling,
+                  const Rest&... rest) {
+  const size_t shared_bytes = tiling.points * sizeof(Padded<Stencil>);
+  kernel<<<blocks_for(args.count, tiling.points), kThreads, shared_bytes, cuda.stream>>>(args, tiling,
+                                                                                         rest...);
 }
 
 }  // namespace
@@ -240,11 +251,8 @@ template <>
 void grid_sample(Cuda cuda, const InterpolateArgs& args) {
   dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
     dispatch_width<kMaxWidth<T>>(widest_pack<T>(args.channels, {args.values, args.out}), [&]<int kWidth>() {
-      const int threads = knob("G_THREADS", 256);
-      const auto tiling = choose_tiling<Index>(args.channels / kWidth, threads, knob("G_PACKS", 4), 1);
-      const size_t shared_bytes = tiling.points * sizeof(Padded<SampleStencil<Acc<T>, Index>>);
-      grid_sample_kernel<T, kWidth>
-          <<<blocks_for(args.count, tiling.points), threads, shared_bytes, cuda.stream>>>(args, grid, tiling);
+      launch_tiles<SampleStencil<Acc<T>, Index>>(cuda, grid_sample_kernel<T, kWidth, Real, Index>, args,
+                                                 Tiling<Index>(args.channels / kWidth, 1), grid);
     });
   });
 }
@@ -255,12 +263,8 @@ void grid_splat(Cuda cuda, const InterpolateArgs& args) {
     const int width =
         std::min(widest_pack<T>(args.channels, {args.grad}), widest_pack<Acc<T>>(args.channels, {args.out}));
     dispatch_width<kMaxWidth<Acc<T>>>(width, [&]<int kWidth>() {
-      const int threads = knob("G_THREADS", 256);
-      const auto tiling =
-          choose_tiling<Index>(args.channels / kWidth, threads, knob("G_PACKS", 4), knob("G_RUN", 16));
-      const size_t shared_bytes = tiling.points * sizeof(Padded<SplatStencil<Acc<T>, Index>>);
-      grid_splat_kernel<T, kWidth>
-          <<<blocks_for(args.count, tiling.points), threads, shared_bytes, cuda.stream>>>(args, grid, tiling);
+      launch_tiles<SplatStencil<Acc<T>, Index>>(cuda, grid_splat_kernel<T, kWidth, Real, Index>, args,
+                                                Tiling<Index>(args.channels / kWidth, kRun), grid);
     });
   });
 }
@@ -269,14 +273,10 @@ template <>
 void grid_slope(Cuda cuda, const InterpolateArgs& args) {
   dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
     dispatch_width<kMaxWidth<T>>(widest_pack<T>(args.channels, {args.values, args.grad}), [&]<int kWidth>() {
-      const int64_t packs = args.channels / kWidth;
-      const int threads = knob("G_THREADS", 256);
-      const int lanes_log2 = std::bit_width(std::min<uint64_t>(packs, kWarpSize) - 1);
-      const auto tiling = choose_tiling<Index>(packs, threads, knob("G_PACKS", 4), threads >> lanes_log2);
-      const size_t shared_bytes = tiling.points * sizeof(Padded<SlopeStencil<Acc<T>, Index>>);
-      grid_slope_kernel<T, kWidth>
-          <<<blocks_for(args.count, tiling.points), threads, shared_bytes, cuda.stream>>>(args, grid, tiling,
-                                                                                          lanes_log2);
+      const int lanes_log2 = group_size_log2(args.channels / kWidth);
+      const Tiling<Index> tiling(args.channels / kWidth, kThreads >> lanes_log2);
+      launch_tiles<SlopeStencil<Acc<T>, Index>>(cuda, grid_slope_kernel<T, kWidth, Real, Index>, args, tiling,
+                                                grid, lanes_log2);
     });
   });
 }

@@ -11,50 +11,52 @@
 
 namespace myop::kernels {
 
-// Positions are computed in Real and vertices numbered in Index.
-template <class RealType, class IndexType>
-struct Grid {
-  using Real = RealType;
-  using Index = IndexType;
-
+// One axis of a grid. Positions are computed in Real and vertices numbered in Index.
+template <class Real, class Index>
+struct GridAxis {
   // A cell with both ends outside the grid, for points that are far below it or NaN.
-  static constexpr int kOutside = -2;
+  static constexpr Real kOutside = -2;
 
-  Triple<Index> size;
-  Triple<Real> scale;
+  Index size;
+  Real scale;
   Real shift;
   // Positions are clamped to these before they become integers, so that no value can overflow.
   Real least;
-  Triple<Real> most;
+  Real most;
 
-  MYOP_INLINE explicit Grid(const GridShape& shape)
-      : size(), scale(), shift(shape.align_corners ? 0 : -0.5), least(shape.border ? 0 : kOutside), most() {
-    for (int a = 0; a < 3; ++a) {
-      size[a] = static_cast<Index>(shape.size[a]);
-      scale[a] = static_cast<Real>(shape.size[a] - (shape.align_corners ? 1 : 0)) / 2;
-      most[a] = static_cast<Real>(shape.size[a] - (shape.border ? 1 : 0));
-    }
-  }
+  GridAxis(const GridShape& shape, int axis)
+      : size(static_cast<Index>(shape.size[axis])),
+        scale(static_cast<Real>(size - (shape.align_corners ? 1 : 0)) / 2),
+        shift(shape.align_corners ? 0 : -0.5),
+        least(shape.border ? 0 : kOutside),
+        most(static_cast<Real>(size - (shape.border ? 1 : 0))) {}
 
   // In units of cells, with vertex i at i. NaN stays NaN.
-  MYOP_INLINE Real position(int axis, Real coordinate) const {
-    // The scale is 0 on an aligned axis of size 1, and would turn an infinity into NaN.
-    const bool infinite = std::fabs(coordinate) == std::numeric_limits<Real>::infinity();
-    const Real unclamped = infinite ? coordinate : (coordinate + 1) * scale[axis] + shift;
+  MYOP_INLINE Real position(Real coordinate) const {
+    const Real scaled = (coordinate + 1) * scale + shift;
+    // An infinity times the scale of an aligned axis of size 1, which is 0, is NaN but must not be.
+    const Real unclamped = std::isnan(scaled) ? coordinate : scaled;
     const Real raised = unclamped < least ? least : unclamped;
-    return raised > most[axis] ? most[axis] : raised;
+    return raised > most ? most : raised;
   }
 
-  // Also sets `low_vertex`, the index along the axis of the cell's low end.
+  // Also sets `low_vertex`, the index of the cell's low end.
   template <class A>
-  MYOP_INLINE Axis<A> locate(int axis, Real coordinate, Index& low_vertex) const {
-    const Real at = position(axis, coordinate);
-    const Real start = std::floor(at >= least ? at : static_cast<Real>(kOutside));
+  MYOP_INLINE Axis<A> locate(Real coordinate, Index& low_vertex) const {
+    const Real at = position(coordinate);
+    const Real start = std::floor(at > kOutside ? at : kOutside);
     low_vertex = static_cast<Index>(start);
     // A clamped position has no slope, and a NaN has a NaN.
-    const Real slope = (at > least) & (at < most[axis]) ? scale[axis] : at * 0;
+    const Real slope = (at - least) * (most - at) > 0 ? scale : at * 0;
     return {static_cast<A>(start + 1 - at), static_cast<A>(at - start), static_cast<A>(slope)};
   }
+};
+
+template <class Real, class Index>
+struct Grid {
+  Triple<GridAxis<Real, Index>> axes;
+
+  explicit Grid(const GridShape& shape) : axes{{{shape, 0}, {shape, 1}, {shape, 2}}} {}
 
   // The row of the grid at one corner of a cell, or -1 if that is outside.
   MYOP_INLINE Index vertex(const Triple<Index>& low_vertex, int corner) const {
@@ -64,8 +66,8 @@ struct Grid {
     MYOP_UNROLL
     for (int a = 0; a < 3; ++a) {
       const auto index = static_cast<Unsigned>(low_vertex[a] + end_of(corner, a));
-      inside &= index < static_cast<Unsigned>(size[a]);
-      row = row * static_cast<Unsigned>(size[a]) + index;
+      inside &= index < static_cast<Unsigned>(axes[a].size);
+      row = row * static_cast<Unsigned>(axes[a].size) + index;
     }
     return inside ? static_cast<Index>(row) : -1;
   }

@@ -48,8 +48,7 @@ __device__ __forceinline__ void store_slope(const InterpolateArgs& args, const C
   Triple<A> slope = args.direction == nullptr
                         ? point_gradient(cell, dots)
                         : point_gradient(cell, dots, load_triple<A>(args.direction, args.point_dtype, point));
-  MYOP_UNROLL
-  for (int a = 0; a < 3; ++a) slope[a] = sum_over_lanes(slope[a], lanes);
+  sum_over_lanes(slope, lanes);
   if (!writes) return;
   with_point_type(args.point_dtype, [&]<class P>() {
     MYOP_UNROLL

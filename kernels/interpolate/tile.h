@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "kernels/common/parallel.h"
-#include "kernels/common/simd.h"
+#include "kernels/common/rows.h"
 #include "kernels/interpolate/weights_math.h"
 
 namespace myop::kernels {
@@ -65,7 +65,8 @@ struct PointList {
 // Reads rows of an [N, 3] array; the rest of the tile is zero.
 template <class Real, class Points>
 TileOf<Real, 3> load_triples(const void* array, DType dtype, const Points& points) {
-  TileOf<Real, 3> tile{};
+  TileOf<Real, 3> tile;
+  for (int i = points.count; i < kTileSize; ++i) tile.set(i, {});
   dispatch_floating(dtype, [&]<class P>() {
     for (int i = 0; i < points.count; ++i) {
       const P* triple = static_cast<const P*>(array) + 3 * points[i];
@@ -100,38 +101,41 @@ void for_each_tile(const InterpolateArgs& args, const Body& body) {
   });
 }
 
-// In both of these, rows_of(i) gives pointers to the eight corners of the tile's point i.
+// In both of these, rows_of(i, channels) gives pointers to the eight corners of the tile's point i.
 
 template <class T, class Rows>
-MYOP_INLINE void sample_tile(const InterpolateArgs& args, const PointRange& points,
-                             const CellTile<Acc<T>>& cells, const Rows& rows_of) {
+MYOP_INLINE void sample_tile(const InterpolateArgs& args, const PointRange points,
+                             const CellTile<Acc<T>>& cells, const Rows rows_of) {
   const auto weights = tile_weights(args, cells, points);
-  const int64_t channels = args.channels;
-  T* out = static_cast<T*>(args.out) + points.first * channels;
-  for (int i = 0; i < points.count; ++i, out += channels) {
-    const PerCorner<const T*> rows = rows_of(i);
-    for_each_lanes<T>(channels, [&](auto lanes, int64_t f) {
-      using Value = typename decltype(lanes)::Value;
-      Value sum = Value(weights.fields[0][i]) * lanes.load(rows[0] + f);
-      MYOP_UNROLL
-      for (int c = 1; c < kCorners; ++c) {
-        sum = multiply_add(Value(weights.fields[c][i]), lanes.load(rows[c] + f), sum);
-      }
-      lanes.store(out + f, sum);
-    });
-  }
+  dispatch_row<T>(args.channels, [&](const auto row) MYOP_INLINE_LAMBDA {
+    T* out = static_cast<T*>(args.out) + points.first * row.size;
+    for (int i = 0; i < points.count; ++i, out += row.size) {
+      const PerCorner<const T*> rows = rows_of(i, row.size);
+      row.for_each_lanes([&](auto lanes, int64_t f) MYOP_INLINE_LAMBDA {
+        using Value = typename decltype(lanes)::Value;
+        Value sum = Value(weights.fields[0][i]) * lanes.load(rows[0] + f);
+        MYOP_UNROLL
+        for (int c = 1; c < kCorners; ++c) {
+          sum = multiply_add(Value(weights.fields[c][i]), lanes.load(rows[c] + f), sum);
+        }
+        lanes.store(out + f, sum);
+      });
+    }
+  });
 }
 
 template <class T, class Rows>
-MYOP_INLINE void slope_tile(const InterpolateArgs& args, const PointRange& points,
-                            const CellTile<Acc<T>>& cells, const Rows& rows_of) {
+MYOP_INLINE void slope_tile(const InterpolateArgs& args, const PointRange points,
+                            const CellTile<Acc<T>>& cells, const Rows rows_of) {
   using A = Acc<T>;
-  TileOf<A, kCorners> dots{};
-  for (int i = 0; i < points.count; ++i) {
-    const PerCorner<const T*> rows = rows_of(i);
-    const T* grad = static_cast<const T*>(args.grad) + points[i] * args.grad_stride;
-    dots.set(i, dot_rows(rows, grad, args.channels));
-  }
+  TileOf<A, kCorners> dots;
+  dispatch_row<T>(args.channels, [&](const auto row) MYOP_INLINE_LAMBDA {
+    for (int i = 0; i < points.count; ++i) {
+      const T* grad = static_cast<const T*>(args.grad) + points[i] * args.grad_stride;
+      dots.set(i, dot_rows(row, rows_of(i, row.size), grad));
+    }
+  });
+  for (int i = points.count; i < kTileSize; ++i) dots.set(i, {});
 
   TileOf<A, 3> slopes;
   if (args.direction == nullptr) {

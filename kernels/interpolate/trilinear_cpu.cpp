@@ -20,32 +20,42 @@ CellTile<A> locate(const InterpolateArgs& args, const PointRange& points) {
                                              : locate_in<A, A>(args, points);
 }
 
-// A function from a point of the tile to its eight rows of an [N, 8, F] array.
+// The eight rows of an [N, 8, F] array that belong to each point of a tile.
 template <class T>
-auto own_rows(T* array, int64_t channels, const PointRange& points) {
-  return [channels, first = array + points.first * kCorners * channels](int i) {
+struct OwnRows {
+  T* array;
+  int64_t first_point;
+
+  MYOP_INLINE PerCorner<T*> operator()(int i, int64_t channels) const {
+    T* first = array + (first_point + i) * kCorners * channels;
+    // The hardware's prefetcher stops at each page, and some ignore masked loads.
+    constexpr int64_t kBytesAhead = 2048;
+    const auto point_bytes = static_cast<int64_t>(kCorners * channels * sizeof(T));
+    if (point_bytes < kBytesAhead) prefetch(reinterpret_cast<const char*>(first) + kBytesAhead, point_bytes);
     PerCorner<T*> rows{};
     MYOP_UNROLL
-    for (int c = 0; c < kCorners; ++c) rows[c] = first + (i * kCorners + c) * channels;
+    for (int c = 0; c < kCorners; ++c) rows[c] = first + c * channels;
     return rows;
-  };
-}
+  }
+};
 
 template <class T>
-void splat_tile(const InterpolateArgs& args, const PointRange& points) {
+void splat_tile(const InterpolateArgs& args, const PointRange points) {
   const auto weights = tile_weights(args, locate<Acc<T>>(args, points), points);
-  const int64_t channels = args.channels;
-  const auto rows_of = own_rows(static_cast<T*>(args.out), channels, points);
-  for (int i = 0; i < points.count; ++i) {
-    const PerCorner<T*> rows = rows_of(i);
-    const T* grad = static_cast<const T*>(args.grad) + points[i] * args.grad_stride;
-    for_each_lanes<T>(channels, [&](auto lanes, int64_t f) {
-      using Value = typename decltype(lanes)::Value;
-      const Value value = lanes.load(grad + f);
-      MYOP_UNROLL
-      for (int c = 0; c < kCorners; ++c) lanes.store(rows[c] + f, Value(weights.fields[c][i]) * value);
-    });
-  }
+  const OwnRows<T> rows_of{static_cast<T*>(args.out), points.first};
+  const int64_t grad_stride = args.grad_stride;
+  dispatch_row<T>(args.channels, [&](const auto row) MYOP_INLINE_LAMBDA {
+    const T* grad = static_cast<const T*>(args.grad) + points.first * grad_stride;
+    for (int i = 0; i < points.count; ++i, grad += grad_stride) {
+      const PerCorner<T*> rows = rows_of(i, row.size);
+      row.for_each_lanes([&](auto lanes, int64_t f) MYOP_INLINE_LAMBDA {
+        using Value = typename decltype(lanes)::Value;
+        const Value value = lanes.load(grad + f);
+        MYOP_UNROLL
+        for (int c = 0; c < kCorners; ++c) lanes.store(rows[c] + f, Value(weights.fields[c][i]) * value);
+      });
+    }
+  });
 }
 
 }  // namespace
@@ -54,7 +64,7 @@ template <>
 void trilinear_sample(ThisCpu, const InterpolateArgs& args) {
   dispatch_floating(args.dtype, [&]<class T>() {
     for_each_tile(args, [&](const PointRange& points) {
-      const auto rows_of = own_rows(static_cast<const T*>(args.values), args.channels, points);
+      const OwnRows<const T> rows_of{static_cast<const T*>(args.values), points.first};
       sample_tile<T>(args, points, locate<Acc<T>>(args, points), rows_of);
     });
   });
@@ -71,7 +81,7 @@ template <>
 void trilinear_slope(ThisCpu, const InterpolateArgs& args) {
   dispatch_floating(args.dtype, [&]<class T>() {
     for_each_tile(args, [&](const PointRange& points) {
-      const auto rows_of = own_rows(static_cast<const T*>(args.values), args.channels, points);
+      const OwnRows<const T> rows_of{static_cast<const T*>(args.values), points.first};
       slope_tile<T>(args, points, locate<Acc<T>>(args, points), rows_of);
     });
   });

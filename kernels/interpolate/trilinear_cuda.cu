@@ -1,104 +1,97 @@
-// All three kernels stream the [N, 8, F] array once, so all that counts is to move it in whole cache lines.
+// All three kernels stream the [N, 8, F] array once, so what counts is to move it in long, unbroken pieces.
 //
-// A group of lanes shares each point, a pack of channels to a lane. Where a corner's row is long and aligned,
-// the lanes reach global memory directly. Where it is short or odd they would touch many lines for few bytes,
-// so the block's points pass through shared memory: a point's eight corners are always a multiple of 16
-// bytes.
-#include <cuda_pipeline.h>
-
+// A block's points are one such piece, and a multiple of 16 bytes whatever F is. It is staged in shared
+// memory, where a group of lanes takes each point, a pack of channels to a lane. Only an array that is
+// misaligned, or whose points are too large to stage, is read and written in place.
 #include <algorithm>
 
+#include "kernels/common/staging.cuh"
 #include "kernels/interpolate/interpolate.h"
 #include "kernels/interpolate/point.cuh"
 
 namespace myop::kernels {
 namespace {
 
-struct Layout {
-  int lanes_log2;  // per point
-  // For staging only, in units of 16 bytes. An odd pitch spreads neighbouring points over the banks.
-  Divisor<int32_t> point_size;
-  int pitch;
-};
-
-// A thread's place in the work, and its view of the [N, 8, F] array.
-template <class T, bool kStaged>
+// A thread's share of the work, and its view of the [N, 8, F] array.
+template <class T, int kWidth, bool kStaged>
 struct Worker {
-  static constexpr Access kAccess = kStaged ? Access::kPlain : Access::kStream;
+  using Offset = std::conditional_t<kStaged, int32_t, int64_t>;
 
-  const Layout& layout;
-  int64_t channels;
+  Offset channels;
   int64_t first_point;  // of the block
   int block_points;
   int lanes;
   int lane;
   bool active;
   int local_point;  // an inactive thread shadows the last point, so that it can take part in shuffles
+  // The same corner of neighbouring points lies in the same banks of shared memory. So step s of a thread
+  // goes to corner s ^ twist, with a twist that differs between neighbours.
+  int twist;
 
-  __device__ Worker(const InterpolateArgs& args, const Layout& layout)
-      : layout(layout),
-        channels(args.channels),
-        first_point(int64_t{blockIdx.x} * (blockDim.x >> layout.lanes_log2)),
-        block_points(min(args.count - first_point, int64_t{blockDim.x >> layout.lanes_log2})),
-        lanes(1 << layout.lanes_log2),
+  __device__ Worker(const InterpolateArgs& args, int lanes_log2)
+      : channels(args.channels),
+        first_point(int64_t{blockIdx.x} * (blockDim.x >> lanes_log2)),
+        block_points(min(args.count - first_point, int64_t{blockDim.x >> lanes_log2})),
+        lanes(1 << lanes_log2),
         lane(threadIdx.x & (lanes - 1)),
-        active((threadIdx.x >> layout.lanes_log2) < block_points),
-        local_point(active ? threadIdx.x >> layout.lanes_log2 : block_points - 1) {}
+        active((threadIdx.x >> lanes_log2) < block_points),
+        local_point(active ? threadIdx.x >> lanes_log2 : block_points - 1),
+        twist(kStaged ? (local_point + local_point / kCorners) % kCorners : 0) {}
 
   __device__ int64_t point() const { return first_point + local_point; }
+  __device__ int block_bytes() const { return block_points * kCorners * channels * sizeof(T); }
 
-  // Calls body(f, corner_stride) for the first channel of each of this lane's packs.
-  template <int kWidth, class Body>
-  __device__ void for_each_pack(const Body& body) const {
-    using Offset = std::conditional_t<kStaged, int32_t, int64_t>;
-    const auto size = static_cast<Offset>(channels);
-#pragma unroll 1
-    for (Offset f = lane * kWidth; f < size; f += lanes * kWidth) body(f, size);
+  // From the order of the corners to that of the steps, and back.
+  template <class A>
+  __device__ PerCorner<A> twisted(PerCorner<A> values) const {
+    MYOP_UNROLL
+    for (int bit = 1; bit < kCorners; bit *= 2) {
+      const PerCorner<A> before = values;
+      MYOP_UNROLL
+      for (int c = 0; c < kCorners; ++c) values[c] = (twist & bit) != 0 ? before[c ^ bit] : before[c];
+    }
+    return values;
   }
 
+  // The row of this thread's point that a step goes to.
   template <class Element>
-  __device__ Element* corners(Element* array) const {
-    if constexpr (kStaged) return reinterpret_cast<T*>(shared_array<uint4>() + local_point * layout.pitch);
-    return array + point() * kCorners * channels;
+  __device__ Element* row(Element* array, int step) const {
+    if constexpr (kStaged) return shared_array<T>() + (local_point * kCorners + (step ^ twist)) * channels;
+    return array + (point() * kCorners + step) * channels;
   }
 
-  __device__ void start_loading(const T* array) const {
+  // Calls body(f) with the first channel of each of this lane's packs.
+  template <class Body>
+  __device__ void for_each_pack(const Body& body) const {
+#pragma unroll 1
+    for (Offset f = lane * kWidth; f < channels; f += lanes * kWidth) body(f);
+  }
+
+  __device__ const T* grad(const InterpolateArgs& args) const {
+    return static_cast<const T*>(args.grad) + point() * args.grad_stride;
+  }
+
+  // Not for a row that all points share: every request would queue at one slice of the cache.
+  __device__ void prefetch_grad(const InterpolateArgs& args) const {
+    if (kStaged && args.grad_stride != 0) for_each_pack([&](auto f) { prefetch(grad(args) + f); });
+  }
+
+  // Makes the block's rows readable, and returns what meanwhile() computes while they are on their way.
+  template <class Meanwhile>
+  __device__ auto load_rows(const T* array, const Meanwhile& meanwhile) const {
     if constexpr (kStaged) {
-      for_each_staged(array,
-                      [](uint4* shared, const T* global) { __pipeline_memcpy_async(shared, global, 16); });
-      __pipeline_commit();
+      const StagedLoad load(shared_array<T>(), array + first_point * kCorners * channels, block_bytes());
+      const auto result = meanwhile();
+      load.wait();
+      return result;
+    } else {
+      return meanwhile();
     }
   }
 
-  __device__ void finish_loading() const {
-    if constexpr (kStaged) {
-      __pipeline_wait_prior(0);
-      __syncthreads();
-    }
-  }
-
-  __device__ void finish_storing(T* array) const {
-    if constexpr (kStaged) {
-      __syncthreads();
-#ifdef NO_STCS
-      for_each_staged(array,
-                      [](const uint4* shared, T* global) { *reinterpret_cast<uint4*>(global) = *shared; });
-#else
-      for_each_staged(
-          array, [](const uint4* shared, T* global) { __stcs(reinterpret_cast<uint4*>(global), *shared); });
-#endif
-    }
-  }
-
- private:
-  template <class Element, class Move>
-  __device__ void for_each_staged(Element* array, const Move& move) const {
-    Element* block = array + first_point * kCorners * channels;
-    const int padding = layout.pitch - layout.point_size.value;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < block_points * layout.point_size.value; i += blockDim.x) {
-      move(shared_array<uint4>() + i + padding * layout.point_size.divide(i), block + i * kMaxWidth<T>);
-    }
+  __device__ void store_rows(T* array) const {
+    if constexpr (kStaged)
+      store_staged(array + first_point * kCorners * channels, shared_array<T>(), block_bytes());
   }
 };
 
@@ -114,67 +107,75 @@ __device__ __forceinline__ Cell<A> locate(const InterpolateArgs& args, int64_t p
   return cell;
 }
 
+// These are never fused with an addition.
+__device__ __forceinline__ float rounded_product(float a, float b) {
+  return __fmul_rn(a, b);
+}
+__device__ __forceinline__ double rounded_product(double a, double b) {
+  return __dmul_rn(a, b);
+}
+
 template <class T, int kWidth, bool kStaged>
-__global__ void trilinear_sample_kernel(InterpolateArgs args, Layout layout) {
-  const Worker<T, kStaged> me(args, layout);
+__global__ void trilinear_sample_kernel(InterpolateArgs args, int lanes_log2) {
+  const Worker<T, kWidth, kStaged> me(args, lanes_log2);
   const T* values = static_cast<const T*>(args.values);
-  me.start_loading(values);
-  const auto weights = point_weights(args, locate<Acc<T>>(args, me.point()), me.point());
-  me.finish_loading();
+  const auto weights = me.load_rows(
+      values, [&] { return me.twisted(point_weights(args, locate<Acc<T>>(args, me.point()), me.point())); });
   if (!me.active) return;
 
-  const T* corners = me.corners(values);
   T* out = static_cast<T*>(args.out) + me.point() * args.channels;
-  me.template for_each_pack<kWidth>([&](auto f, auto stride) {
-    Pack<T, kWidth> sum{};
+  me.for_each_pack([&](auto f) {
+    PerCorner<Pack<T, kWidth>> packs;
     MYOP_UNROLL
-    for (int c = 0; c < kCorners; ++c) {
-      add_scaled(sum, weights[c], load_pack<kWidth, Worker<T, kStaged>::kAccess>(corners + c * stride + f));
+    for (int step = 0; step < kCorners; ++step) packs[step] = load_pack<kWidth>(me.row(values, step) + f);
+    Pack<T, kWidth> sums;
+    MYOP_UNROLL
+    for (int i = 0; i < kWidth; ++i) {
+      // A twist only swaps the branches of this tree, so a point's result does not depend on its place.
+      const auto term = [&](int step) { return rounded_product(weights[step], packs[step][i]); };
+      sums[i] = ((term(0) + term(1)) + (term(2) + term(3))) + ((term(4) + term(5)) + (term(6) + term(7)));
     }
-    store_pack(out + f, sum);
+    store_pack(out + f, sums);
   });
 }
 
 template <class T, int kWidth, bool kStaged>
-__global__ void trilinear_splat_kernel(InterpolateArgs args, Layout layout) {
-  const Worker<T, kStaged> me(args, layout);
+__global__ void trilinear_splat_kernel(InterpolateArgs args, int lanes_log2) {
+  const Worker<T, kWidth, kStaged> me(args, lanes_log2);
   T* out = static_cast<T*>(args.out);
   if (me.active) {
-    const T* grad = static_cast<const T*>(args.grad) + me.point() * args.grad_stride;
-    const auto weights = point_weights(args, locate<Acc<T>>(args, me.point()), me.point());
-    T* corners = me.corners(out);
-    me.template for_each_pack<kWidth>([&](auto f, auto stride) {
-      const auto pack = load_pack<kWidth>(grad + f);
+    me.prefetch_grad(args);
+    const auto weights = me.twisted(point_weights(args, locate<Acc<T>>(args, me.point()), me.point()));
+    me.for_each_pack([&](auto f) {
+      const auto pack = load_pack<kWidth>(me.grad(args) + f);
       MYOP_UNROLL
-      for (int c = 0; c < kCorners; ++c) {
+      for (int step = 0; step < kCorners; ++step) {
         Pack<T, kWidth> share{};
-        add_scaled(share, weights[c], pack);
-        store_pack<Worker<T, kStaged>::kAccess>(corners + c * stride + f, share);
+        add_scaled(share, weights[step], pack);
+        store_pack(me.row(out, step) + f, share);
       }
     });
   }
-  me.finish_storing(out);
+  me.store_rows(out);
 }
 
 template <class T, int kWidth, bool kStaged>
-__global__ void trilinear_slope_kernel(InterpolateArgs args, Layout layout) {
-  const Worker<T, kStaged> me(args, layout);
+__global__ void trilinear_slope_kernel(InterpolateArgs args, int lanes_log2) {
+  const Worker<T, kWidth, kStaged> me(args, lanes_log2);
   const T* values = static_cast<const T*>(args.values);
-  me.start_loading(values);
-  const auto cell = locate<Acc<T>>(args, me.point());
-  me.finish_loading();
-
-  const T* corners = me.corners(values);
-  const T* grad = static_cast<const T*>(args.grad) + me.point() * args.grad_stride;
-  PerCorner<Acc<T>> dots{};
-  me.template for_each_pack<kWidth>([&](auto f, auto stride) {
-    const auto pack = load_pack<kWidth>(grad + f);
-    MYOP_UNROLL
-    for (int c = 0; c < kCorners; ++c) {
-      add_dot(dots[c], pack, load_pack<kWidth, Worker<T, kStaged>::kAccess>(corners + c * stride + f));
-    }
+  const auto cell = me.load_rows(values, [&] {
+    me.prefetch_grad(args);
+    return locate<Acc<T>>(args, me.point());
   });
-  store_slope(args, cell, dots, me.point(), me.lanes, me.active && me.lane == 0);
+
+  PerCorner<Acc<T>> dots{};
+  me.for_each_pack([&](auto f) {
+    const auto pack = load_pack<kWidth>(me.grad(args) + f);
+    MYOP_UNROLL
+    for (int step = 0; step < kCorners; ++step)
+      add_dot(dots[step], pack, load_pack<kWidth>(me.row(values, step) + f));
+  });
+  store_slope(args, cell, me.twisted(dots), me.point(), me.lanes, me.active && me.lane == 0);
 }
 
 template <class T, int kWidth, bool kStaged>
@@ -184,33 +185,29 @@ struct Variant {};
 template <class KernelFor>
 void launch(Cuda cuda, const InterpolateArgs& args, const void* corners, const void* rows,
             const KernelFor& kernel_for) {
-  const int kThreads = knob("T_THREADS", 256);
-  const int64_t kShortestDirectRow = knob("T_DIRECT", 128);
-  const int64_t kStagedBytesPerLane = knob("T_BYTES", 128);
+  constexpr int64_t kMostThreads = 128;
+  constexpr int64_t kMostStagedBytes = 32 << 10;
+  constexpr int64_t kStagedBytesPerLane = 128;
 
   dispatch_floating(args.dtype, [&]<class T>() {
-    dispatch_full_or_single<T>(widest_pack<T>(args.channels, {corners, rows}), [&]<int kWidth>() {
-      const int64_t row_bytes = args.channels * sizeof(T);
-      const int64_t point_bytes = kCorners * row_bytes;
-      const bool staged = (kWidth == 1 || row_bytes < kShortestDirectRow) &&
-                          point_bytes <= kWarpSize * kStagedBytesPerLane &&
-                          reinterpret_cast<uintptr_t>(corners) % kMaxPackBytes == 0;
-
-      const int64_t wanted_lanes =
-          staged ? ceil_div(point_bytes, kStagedBytesPerLane) : args.channels / kWidth;
-      Layout layout{.lanes_log2 =
-                        static_cast<int>(std::bit_width(std::min<uint64_t>(wanted_lanes, kWarpSize) - 1))};
-      const int block_points = kThreads >> layout.lanes_log2;
-      const unsigned blocks = blocks_for(args.count, block_points);
-      if (staged) {
-        layout.point_size = Divisor<int32_t>(point_bytes / kMaxPackBytes);
-        layout.pitch = layout.point_size.value | 1;
-        const size_t shared_bytes = block_points * layout.pitch * kMaxPackBytes;
-        kernel_for(Variant<T, kWidth, true>{})<<<blocks, kThreads, shared_bytes, cuda.stream>>>(args, layout);
-      } else {
-        kernel_for(Variant<T, kWidth, false>{})<<<blocks, kThreads, 0, cuda.stream>>>(args, layout);
-      }
-    });
+    const int width = widest_pack<T>(args.channels, {corners, rows});
+    const int64_t point_bytes = kCorners * args.channels * sizeof(T);
+    if (point_bytes <= kMostStagedBytes && reinterpret_cast<uintptr_t>(corners) % kMaxPackBytes == 0) {
+      const int lanes_log2 = group_size_log2(ceil_div(point_bytes, kStagedBytesPerLane));
+      const int64_t points = std::min(kMostThreads >> lanes_log2, kMostStagedBytes / point_bytes);
+      dispatch_width<kMaxWidth<T>>(width, [&]<int kWidth>() {
+        const auto kernel = kernel_for(Variant<T, kWidth, true>{});
+        kernel<<<blocks_for(args.count, points), points << lanes_log2, points * point_bytes, cuda.stream>>>(
+            args, lanes_log2);
+      });
+    } else {
+      dispatch_full_or_single<T>(width, [&]<int kWidth>() {
+        const int lanes_log2 = group_size_log2(args.channels / kWidth);
+        const auto kernel = kernel_for(Variant<T, kWidth, false>{});
+        kernel<<<blocks_for(args.count, kBlockSize >> lanes_log2), kBlockSize, 0, cuda.stream>>>(args,
+                                                                                                 lanes_log2);
+      });
+    }
   });
 }
 

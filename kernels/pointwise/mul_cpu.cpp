@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "kernels/common/parallel.h"
-#include "kernels/common/simd.h"
+#include "kernels/common/rows.h"
 #include "kernels/pointwise/mul.h"
 #include "kernels/pointwise/mul_math.h"
 
@@ -16,7 +16,7 @@ MYOP_INLINE void multiply_row(T* out, const T* a, const T* b, int64_t size) {
     // The compiler vectorises this, and at::vec's integer product may overflow.
     for (int64_t i = 0; i < size; ++i) out[i] = product(a[i], kBroadcast ? first : b[i]);
   } else {
-    for_each_lanes<T>(size, [&](auto lanes, int64_t i) {
+    AnyRow<T>{size}.for_each_lanes([&](auto lanes, int64_t i) MYOP_INLINE_LAMBDA {
       using Value = typename decltype(lanes)::Value;
       lanes.store(out + i, product(lanes.load(a + i), kBroadcast ? Value(first) : lanes.load(b + i)));
     });

@@ -1,7 +1,6 @@
 // The torch headers that nearly every file in ops/ needs, parsed once.
 #pragma once
 
-#include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/custom_function.h>

@@ -1,6 +1,7 @@
 // Interpolation in ATen operators, for torch.func and forward-mode differentiation only. It follows
 // kernels/interpolate/grid_math.h step by step, so that both treat edges and non-finite points alike.
 #include <ATen/OpMathType.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
