@@ -5,8 +5,6 @@ from myop._interpolate import trilinear, trilinear_grid, trilinear_interpolation
 from myop._library import cmake_prefix_path, library_path
 from myop._pointwise import mymul, myrelu
 
-_library.load()
-
 __version__: str = _library.build_info().version
 
 __all__ = [

@@ -1,7 +1,12 @@
 """Interpolation operators. All have gradients to the features and to the points, to second order."""
 
-import torch
 from torch import Tensor
+
+from myop._library import operator
+
+_trilinear = operator("trilinear")
+_trilinear_interpolation = operator("trilinear_interpolation")
+_trilinear_grid = operator("trilinear_grid")
 
 
 def trilinear(feats: Tensor, points: Tensor) -> Tensor:
@@ -14,12 +19,12 @@ def trilinear(feats: Tensor, points: Tensor) -> Tensor:
     Returns:
         ``[N, F]``, of the type of ``feats``.
     """
-    return torch.ops.myop.trilinear(feats, points)
+    return _trilinear(feats, points)
 
 
 def trilinear_interpolation(feats: Tensor, points: Tensor) -> Tensor:
     """:func:`trilinear` under its older name."""
-    return torch.ops.myop.trilinear_interpolation(feats, points)
+    return _trilinear_interpolation(feats, points)
 
 
 def trilinear_grid(
@@ -36,4 +41,4 @@ def trilinear_grid(
     Returns:
         ``[N, F]``, of the type of ``grid``.
     """
-    return torch.ops.myop.trilinear_grid(grid, points, padding, align_corners)
+    return _trilinear_grid(grid, points, padding, align_corners)

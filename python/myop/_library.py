@@ -4,11 +4,14 @@ import functools
 import json
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 import torch
+from torch import Tensor
+from torch.jit._builtins import _register_builtin
 
 
 @dataclass(frozen=True)
@@ -62,12 +65,27 @@ def _source() -> str:
     return "<myop's source folder or git URL>"
 
 
-def load() -> None:
+def check_torch_version() -> None:
     # torch's C++ symbols change with every minor version, and the loader would only name one of them.
     built = build_info().torch
     if built.split(".")[:2] != str(torch.__version__).split(".")[:2]:
+        python = shlex.quote(sys.executable)
         raise ImportError(
             f"myop was built against torch {built}, but this is torch {torch.__version__}. Rebuild it with\n"
-            f"  {shlex.quote(sys.executable)} -m pip install --force-reinstall --no-deps --no-cache-dir {_source()}"
+            f"  {python} -m pip install --force-reinstall --no-deps --no-cache-dir {_source()}"
         )
+
+
+@functools.cache
+def _load() -> None:
+    check_torch_version()
     torch.ops.load_library(library_path())
+
+
+def operator(name: str) -> Callable[..., Tensor]:
+    """``torch.ops.myop.<name>`` with its overload already chosen, which saves a fifth of a small call."""
+    _load()
+    overload: Callable[..., Tensor] = getattr(torch.ops.myop, name).default
+    # TorchScript knows an operator only by its full name, unless it is told.
+    _register_builtin(overload, f"myop::{name}")
+    return overload

@@ -19,7 +19,8 @@ torch.ops.load_library(sys.argv[1])
 
 def model(feats, points):
     corners = torch.ops.myop.myrelu(torch.ops.myop.mymul(feats, feats))
-    return torch.ops.myop.trilinear(corners, points) + torch.ops.myop.trilinear_grid(feats.view(2, 2, 2, 1), points)
+    sampled = torch.ops.myop.trilinear_grid(feats.view(2, 2, 2, 1), points)
+    return torch.ops.myop.trilinear(corners, points) + sampled
 
 file = io.BytesIO()
 torch.jit.save(torch.jit.script(model), file)
@@ -58,7 +59,7 @@ def test_another_torch_is_refused_with_the_cure(monkeypatch):
     with pytest.raises(
         ImportError, match=rf"(?s)torch {built}, .* torch 9\.1\.0\+cpu.* -m pip install --force"
     ):
-        _library.load()
+        _library.check_torch_version()
 
 
 def test_load_library_alone_is_enough(device, tmp_path):
