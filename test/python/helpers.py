@@ -50,7 +50,7 @@ def gradients(outputs, inputs, grads, create_graph=False):
 
 
 def noise_like(tensors, seed):
-    """Random values that every floating type holds exactly, and that depend only on the shapes and the seed."""
+    """Random values that every floating type holds exactly, fixed by the shapes and the seed."""
     generator = torch.Generator().manual_seed(seed)
     return [(torch.randint(-32, 33, t.shape, generator=generator) / 32).to(t) for t in tensors]
 

@@ -1,4 +1,4 @@
-"""torch fixes the instruction set once in a process, so the kernel tests run again in one for each other set."""
+"""A process has one instruction set, so the kernel tests run again in a new one for each other set."""
 
 import pytest
 import torch
