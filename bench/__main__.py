@@ -51,9 +51,8 @@ def main() -> None:
         "copy_gb_per_s": round(copy_rate / 1e6),
     }
     print(", ".join(f"{key}: {value}" for key, value in setting.items()))
-    print(
-        f"{'work':<40}{'step':<20}{'ms':>9}{'baseline':>10}{'ratio':>7}{'copy':>6}{'MiB':>6}  fastest baseline"
-    )
+    columns = f"{'work':<40}{'step':<20}{'ms':>9}{'baseline':>10}{'ratio':>7}{'copy':>6}{'MiB':>6}"
+    print(columns, " fastest baseline")
     for family in args.family or FAMILIES:
         torch.manual_seed(0)
         results = []

@@ -1,5 +1,6 @@
 """Rows for trilinear and trilinear_grid. Backward means the gradient to the features."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -35,13 +36,19 @@ def _weighted_sum(feats: Tensor, points: Tensor) -> Tensor:
     return (feats * _weights(points)[:, :, None]).sum(1).to(feats.dtype)
 
 
+def _eight_terms(feats: Tensor, points: Tensor) -> Tensor:
+    x, y, z = (((1 - axis) / 2, (1 + axis) / 2) for axis in points.split(1, dim=1))
+    terms = [x[c // 4] * y[c // 2 % 2] * z[c % 2] * feats[:, c] for c in range(8)]
+    return functools.reduce(torch.add, terms).to(feats.dtype)
+
+
 def _trilinear_rows(count: int, channels: int, dtype: torch.dtype, device: torch.device) -> Iterator[Row]:
     feats = torch.randn(count, 8, channels, dtype=dtype, device=device)
     points = torch.empty(count, 3, device=device).uniform_(-1, 1)
     grad = torch.randn(count, channels, dtype=dtype, device=device)
     ready_weights = _weights(points).to(dtype)[:, None]
     baselines: dict[str, Interpolate] = {
-        "torch.compile": compiled(_weighted_sum),
+        "torch.compile": compiled(_eight_terms),
         "bmm, weights ready": lambda feats, _: torch.bmm(ready_weights, feats).squeeze(1),
     }
     work = f"trilinear {count:,} x {channels} {_name(dtype)}"
@@ -110,40 +117,34 @@ def _eikonal_loss(normals: Tensor) -> Tensor:
     return (normals.norm(dim=1) - 1).square().mean()
 
 
-def _eikonal_step(function: Interpolate, values: Tensor, points: Tensor) -> Step:
-    """The gradient to the values of a loss on the gradient to the points, written as is usual in eager mode."""
-    values, points = values.detach().requires_grad_(), points.detach().requires_grad_()
-
-    def step() -> Tensor:
-        field = function(values, points)
-        (normals,) = torch.autograd.grad(
-            field, points, field.new_ones(()).expand_as(field), create_graph=True
-        )
-        return torch.autograd.grad(_eikonal_loss(normals), values)[0]
-
-    return step
+def _eikonal_gradient(function: Interpolate, values: Tensor, points: Tensor) -> Tensor:
+    """The gradient to the values of a loss on the gradient to the points."""
+    field = function(values, points)
+    (normals,) = torch.autograd.grad(field, points, field.new_ones(()).expand(field.shape), create_graph=True)
+    return torch.autograd.grad(_eikonal_loss(normals), values)[0]
 
 
-def _compiled_eikonal_step(function: Interpolate, values: Tensor, points: Tensor) -> Step:
-    """The same through torch.func, because torch.compile has no double backward."""
-
+def _eikonal_rows(
+    work: str, ours: Interpolate, plain: Interpolate, values: Tensor, points: Tensor
+) -> Iterator[Row]:
     def loss(values: Tensor, points: Tensor) -> Tensor:
-        return _eikonal_loss(torch.func.grad(lambda at: function(values, at).sum())(points))
+        return _eikonal_loss(torch.func.grad(lambda at: plain(values, at).sum())(points))
 
-    return forward_backward(compiled(loss), (values, points), None)
-
-
-def _eikonal_row(work: str, ours: Interpolate, plain: Interpolate, values: Tensor, points: Tensor) -> Row:
-    read = values.nbytes if values.dim() == 3 else _touched_bytes(values, points)
-    baselines = {
-        "eager": _eikonal_step(plain, values, points),
-        "torch.compile of torch.func.grad": _compiled_eikonal_step(plain, values, points),
+    read_bytes = values.nbytes if values.dim() == 3 else _touched_bytes(values, points)
+    leaves = values.detach().requires_grad_(), points.detach().requires_grad_()
+    baselines: dict[str, Step] = {
+        "eager": functools.partial(_eikonal_gradient, plain, *leaves),
+        "torch.compile": forward_backward(compiled(loss), (values, points), None),
     }
-    least_bytes = read + values.nbytes + points.nbytes
-    # The gradient jumps at a cell's face, and rounding puts a few points on either side.
-    return Row(
-        work, "eikonal step", _eikonal_step(ours, values, points), baselines, least_bytes, tolerance=2e-2
-    )
+    for mode, gradient in [("eager", _eikonal_gradient), ("compiled", compiled(_eikonal_gradient))]:
+        yield Row(
+            work,
+            f"eikonal, {mode}",
+            functools.partial(gradient, ours, *leaves),
+            baselines,
+            read_bytes + values.nbytes + points.nbytes,
+            tolerance=2e-2,  # the gradient jumps at a cell's face, and rounding puts a point on either side
+        )
 
 
 def rows(device: torch.device) -> Iterator[Row]:
@@ -164,8 +165,8 @@ def rows(device: torch.device) -> Iterator[Row]:
     for count, channels in [(1 << 16, 256), (1 << 20, 1)]:
         feats = torch.randn(count, 8, channels, device=device)
         work = f"trilinear {count:,} x {channels} float32"
-        yield _eikonal_row(work, myop.trilinear, _weighted_sum, feats, points[:count])
+        yield from _eikonal_rows(work, myop.trilinear, _weighted_sum, feats, points[:count])
     for side, channels in [(160, 12), (256, 1)]:
         grid = torch.randn(side, side, side, channels, device=device)
         work = f"trilinear_grid {side}^3 x {channels}, rays"
-        yield _eikonal_row(work, myop.trilinear_grid, reference.trilinear_grid, grid, points)
+        yield from _eikonal_rows(work, myop.trilinear_grid, reference.trilinear_grid, grid, points)

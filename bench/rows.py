@@ -54,6 +54,7 @@ def forward_backward(function: Callable[..., Tensor], inputs: Sequence[Tensor], 
 def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Compiled for exactly the sizes that it meets, which is the strongest baseline."""
     torch._dynamo.config.recompile_limit = 256
+    torch._dynamo.config.trace_autograd_ops = True
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 

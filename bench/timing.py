@@ -10,6 +10,7 @@ import torch
 _RUNS = 15
 _RUNS_IF_SLOW = 3
 _SLOW_MS = 100
+_CPU_WARM_UP_S = 1
 _FLUSH_BYTES = 256 << 20  # several times any GPU's L2 cache
 _BUSY_CYCLES = 8_000_000  # about 4 ms
 
@@ -35,7 +36,11 @@ def _cuda_ms(step: Callable[[], object]) -> float:
 def median_ms(step: Callable[[], object], device: torch.device) -> float:
     """The median time of a step that has already run once."""
     run = _cuda_ms if device.type == "cuda" else _cpu_ms
+    # A virtual machine may take a while to back the pages that a step's results land on.
+    warm_until = time.perf_counter() + (_CPU_WARM_UP_S if device.type == "cpu" else 0)
     first = run(step)
+    while time.perf_counter() < warm_until:
+        first = run(step)
     runs = _RUNS_IF_SLOW if first > _SLOW_MS else _RUNS
     return statistics.median([first, *(run(step) for _ in range(runs - 1))])
 

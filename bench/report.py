@@ -1,0 +1,86 @@
+"""Rewrites the tables of docs/performance.md and the README's chart from bench/results."""
+
+import json
+import re
+from pathlib import Path
+
+from bench.rows import Result
+
+ROOT = Path(__file__).resolve().parent.parent
+RESULTS = ROOT / "bench" / "results"
+PAGE = ROOT / "docs" / "performance.md"
+CHART = ROOT / "docs" / "speedup.png"
+
+
+def _load(device: str) -> list[tuple[str, list[Result]]]:
+    """The rows of each family, after a line on the machine that they were measured on."""
+    families = []
+    for path in sorted((RESULTS / device).glob("*.json")):
+        record = json.loads(path.read_text())
+        machine = (
+            f"{record['hardware']}; torch {record['torch']}; a copy moves {record['copy_gb_per_s']:,} GB/s."
+        )
+        families.append((machine, [Result(**row) for row in record["rows"]]))
+    return families
+
+
+def _table(device: str) -> str:
+    lines = []
+    previous_machine = None
+    for machine, results in _load(device):
+        if machine != previous_machine:
+            lines += ["", machine, ""]
+            lines.append(
+                "| Work | Step | myop, ms | Fastest baseline, ms | Ratio | Share of copy | Peak, MiB |"
+            )
+            lines.append("|---|---|--:|---|--:|--:|--:|")
+            previous_machine = machine
+        for row in results:
+            digits = 3 if device == "cuda" else 1
+            share = f"{row.share_of_copy:.0%}" if row.share_of_copy else ""
+            baseline = f"{row.baseline_ms[row.baseline]:.{digits}f} ({row.baseline})"
+            cells = [
+                row.work,
+                row.step,
+                f"{row.ms:.{digits}f}",
+                baseline,
+                f"{row.speedup:.2f}",
+                share,
+                f"{row.peak_mib:.0f}",
+            ]
+            lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def page() -> str:
+    """The page with fresh tables between its markers."""
+    return re.sub(
+        r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)",
+        lambda match: f"{match[1]}{_table(match[2])}\n\n{match[3]}",
+        PAGE.read_text(),
+        flags=re.DOTALL,
+    )
+
+
+def _draw_chart() -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, device, colour in zip(panels, ["cuda", "cpu"], ["tab:green", "tab:blue"], strict=True):
+        families = _load(device)
+        rows = [row for _, results in families for row in results if row.step == "forward + backward"]
+        bars = axes.barh([row.work for row in rows], [row.speedup for row in rows], color=colour)
+        axes.bar_label(bars, fmt="%.2f", padding=2)
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set_title(families[0][0].split(";")[0], fontsize=10)
+        axes.margins(x=0.15)
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].invert_yaxis()
+    figure.suptitle("Forward + backward: times as fast as the fastest PyTorch form")
+    figure.savefig(CHART, dpi=100)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
+    _draw_chart()
