@@ -18,7 +18,7 @@ struct OrderedScatterArgs {
   const int64_t* order;    // [entries]: the entry that each sorted target belongs to
   const void* weights;     // [entries]
   const void* rows;        // [entries / entries_per_row, channels]
-  void* out;               // [targets, channels]; rows that no entry targets are left alone
+  void* out;               // [targets, channels]
 };
 
 void ordered_scatter(Cuda cuda, const OrderedScatterArgs& args);

@@ -21,7 +21,7 @@ __global__ void ordered_scatter_kernel(OrderedScatterArgs args) {
     const int64_t entry = args.order[i];
     sum += weights[entry] * cast<Acc<T>>(rows[entry / args.entries_per_row * args.channels + channel]);
   }
-  static_cast<Acc<T>*>(args.out)[target * args.channels + channel] = sum;
+  static_cast<Acc<T>*>(args.out)[target * args.channels + channel] += sum;
 }
 
 }  // namespace

@@ -96,7 +96,7 @@ MYOP_INLINE std::array<Acc<T>, kCount> dot_rows(const Row& row, const std::array
     MYOP_UNROLL
     for (size_t r = 0; r < kCount; ++r) {
       if constexpr (std::is_same_v<decltype(lanes), OneLane<A>>) {
-        dots[r] += lanes.load(rows[r] + offset) * factor;
+        dots[r] = multiply_add(lanes.load(rows[r] + offset), factor, dots[r]);
       } else {
         vectors[r] = multiply_add(lanes.load(rows[r] + offset), factor, vectors[r]);
         vectors_used = true;

@@ -35,6 +35,20 @@ MYOP_INLINE To cast(From value) {
   return static_cast<To>(static_cast<Acc<To>>(static_cast<Acc<From>>(value)));
 }
 
+// A product that is never fused with an addition. The CPU kernels are compiled not to fuse by themselves.
+template <class A>
+MYOP_INLINE A rounded_product(A a, A b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<A, float>) {
+    return __fmul_rn(a, b);
+  } else {
+    return __dmul_rn(a, b);
+  }
+#else
+  return a * b;
+#endif
+}
+
 // Calls `body`, a lambda of the form []<class T>() {...}, with the type that `dtype` names.
 template <class Body>
 void dispatch_floating(DType dtype, const Body& body) {

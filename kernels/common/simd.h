@@ -4,6 +4,7 @@
 #include <ATen/cpu/vec/functional.h>
 #include <ATen/cpu/vec/vec.h>
 
+#include <cmath>
 #include <cstdint>
 
 #include "kernels/common/backend.h"
@@ -130,7 +131,11 @@ constexpr bool kHasMaskedAccess = false;
 template <class Value>
 MYOP_INLINE Value multiply_add(const Value& a, const Value& b, const Value& c) {
   if constexpr (std::is_arithmetic_v<Value>) {
+#ifdef __FMA__
+    return std::fma(a, b, c);
+#else
     return a * b + c;
+#endif
   } else {
     return at::vec::fmadd(a, b, c);
   }

@@ -176,10 +176,8 @@ void splat_tile(const InterpolateArgs& args, const Grid<Real, Index>& grid, cons
 
 template <class T, class Real, class Index>
 void splat_slab(const InterpolateArgs& args, const Grid<Real, Index> grid, const Slab slab) {
-  // This only picks candidates; the margin covers a rounding that differs from splat_tile's.
-  constexpr Real kMargin = 1.0 / 16;
-  const Real above = static_cast<Real>(slab.begin - 1) - kMargin;
-  const Real below = static_cast<Real>(slab.end) + kMargin;
+  const auto least = static_cast<Real>(slab.begin - 1);
+  const auto limit = static_cast<Real>(slab.end);
   const GridAxis<Real, Index> axis = grid.axes[slab.axis];
   PointList points{};
   dispatch_floating(args.point_dtype, [&]<class P>() {
@@ -189,7 +187,7 @@ void splat_slab(const InterpolateArgs& args, const Grid<Real, Index> grid, const
       for (; point < args.count && count < kTileSize; ++point) {
         const Real position = axis.position(cast<Real>(coordinates[3 * point]));
         points.points[count] = point;
-        count += (position > above) & (position < below);
+        count += (position >= least) & (position < limit);
       }
       points.count = count;
       splat_tile<T>(args, grid, slab, points);

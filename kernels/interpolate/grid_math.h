@@ -33,7 +33,8 @@ struct GridAxis {
 
   // In units of cells, with vertex i at i. NaN stays NaN.
   MYOP_INLINE Real position(Real coordinate) const {
-    const Real scaled = (coordinate + 1) * scale + shift;
+    // The rounding decides which cell a point on a vertex falls in, and so its gradient.
+    const Real scaled = rounded_product(coordinate + 1, scale) + shift;
     // An infinity times the scale of an aligned axis of size 1, which is 0, is NaN but must not be.
     const Real unclamped = std::isnan(scaled) ? coordinate : scaled;
     const Real raised = unclamped < least ? least : unclamped;
@@ -77,8 +78,6 @@ struct Grid {
 // 32-bit numbers where those lose nothing, or else of 64.
 template <class Body>
 void dispatch_grid(const InterpolateArgs& args, const Body& body) {
-  // Beyond this, float32 places a point to less than 1/256 of a cell.
-  constexpr int64_t kLongestFloatAxis = 1 << 16;
   // Leaves room to number a CUDA block's work, which is points times corners times channels, in 32 bits.
   constexpr int64_t kMostNarrowChannels = 1 << 18;
   const auto& [x, y, z] = args.grid.size;

@@ -20,6 +20,9 @@ namespace myop::kernels {
 
 constexpr int kCorners = 8;
 
+// On a longer axis float32 would misplace a point by more than 1/256 of a cell, so float64 is used.
+constexpr int64_t kLongestFloatAxis = 1 << 16;
+
 struct GridShape {
   std::array<int64_t, 3> size;
   bool border;  // or else zeros

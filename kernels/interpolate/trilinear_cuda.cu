@@ -107,14 +107,6 @@ __device__ __forceinline__ Cell<A> locate(const InterpolateArgs& args, int64_t p
   return cell;
 }
 
-// These are never fused with an addition.
-__device__ __forceinline__ float rounded_product(float a, float b) {
-  return __fmul_rn(a, b);
-}
-__device__ __forceinline__ double rounded_product(double a, double b) {
-  return __dmul_rn(a, b);
-}
-
 template <class T, int kWidth, bool kStaged>
 __global__ void trilinear_sample_kernel(InterpolateArgs args, int lanes_log2) {
   const Worker<T, kWidth, kStaged> me(args, lanes_log2);

@@ -60,10 +60,13 @@ kernels::DType kernel_dtype(const at::Tensor& tensor) {
       return kernels::DType::kUInt8;
     case at::kChar:
       return kernels::DType::kInt8;
+    case at::kUInt16:
     case at::kShort:
       return kernels::DType::kInt16;
+    case at::kUInt32:
     case at::kInt:
       return kernels::DType::kInt32;
+    case at::kUInt64:
     case at::kLong:
       return kernels::DType::kInt64;
     default:

@@ -17,6 +17,7 @@ inline bool has_elements(const at::Tensor& tensor) {
   return !tensor.is_meta() && tensor.numel() > 0;
 }
 
+// bool and the unsigned types beyond uint8, which Check::number refuses, map to a type of the same size.
 kernels::DType kernel_dtype(const at::Tensor& tensor);
 
 // The instruction set that torch's own kernels use, which ATEN_CPU_CAPABILITY can lower.

@@ -6,6 +6,7 @@
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
 
+#include "kernels/interpolate/interpolate.h"
 #include "ops/interpolate/primitives.h"
 
 namespace myop::interpolate {
@@ -62,12 +63,18 @@ Tensor sample_grid(const Tensor& grid, const Tensor& points, Mode mode) {
   return blend(corners, start + 1 - position, position - start).to(grid.scalar_type());
 }
 
+at::ScalarType position_type(const Tensor& values, const Tensor& points, Mode mode) {
+  for (int axis = 0; mode.on_grid && axis < 3; ++axis) {
+    if (TORCH_GUARD_OR_FALSE(values.sym_size(axis).sym_gt(kernels::kLongestFloatAxis))) return at::kDouble;
+  }
+  return at::promoteTypes(at::toOpMathType(values.scalar_type()), points.scalar_type());
+}
+
 }  // namespace
 
 Tensor sample_decomposition(const char* op, const Tensor& values, const Tensor& points, Mode mode) {
   check_sample(op, values, points, mode);
-  const Tensor real =
-      points.to(at::promoteTypes(at::toOpMathType(values.scalar_type()), points.scalar_type()));
+  const Tensor real = points.to(position_type(values, points, mode));
   return mode.on_grid ? sample_grid(values, real, mode) : blend(values, (1 - real) / 2, (1 + real) / 2);
 }
 

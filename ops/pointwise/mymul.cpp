@@ -1,4 +1,3 @@
-#include <ATen/ExpandUtils.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/result_type.h>
 
@@ -18,18 +17,32 @@ bool is_cpu_scalar(const Tensor& tensor) {
   return tensor.dim() == 0 && tensor.is_cpu();
 }
 
+void check_factor(Argument factor) {
+  const auto dtype = factor.tensor.scalar_type();
+  if (!c10::isIntegralType(dtype, /*includeBool=*/true)) Check{Mul::kName}.number(factor);
+}
+
 // Checks the arguments and returns the result's shape.
 c10::SymDimVector check_mul(const Tensor& self, const Tensor& other) {
-  const Check check{Mul::kName};
-  if (self.scalar_type() != at::kBool) check.number({"self", self});
-  if (other.scalar_type() != at::kBool) check.number({"other", other});
-  if (!is_cpu_scalar(self) && !is_cpu_scalar(other)) check.same_device({"other", other}, {"self", self});
-  try {
-    return at::infer_size_symdimvector(self.sym_sizes(), other.sym_sizes());
-  } catch (const c10::Error&) {
-    TORCH_CHECK(false, Mul::kName, ": other must broadcast with self ", self.sym_sizes(), ", got ",
-                other.sym_sizes());
+  check_factor({"self", self});
+  check_factor({"other", other});
+  if (!is_cpu_scalar(self) && !is_cpu_scalar(other))
+    Check{Mul::kName}.same_device({"other", other}, {"self", self});
+
+  const auto longer = (self.dim() >= other.dim() ? self : other).sym_sizes();
+  const auto shorter = (self.dim() >= other.dim() ? other : self).sym_sizes();
+  c10::SymDimVector sizes(longer.begin(), longer.end());
+  for (size_t dim = 0; dim < shorter.size(); ++dim) {
+    c10::SymInt& size = sizes[longer.size() - shorter.size() + dim];
+    // As in torch.mul, a size that depends on the data is taken not to broadcast.
+    if (TORCH_GUARD_OR_FALSE(size.sym_eq(1))) {
+      size = shorter[dim];
+    } else if (!TORCH_GUARD_OR_FALSE(shorter[dim].sym_eq(1))) {
+      TORCH_SYM_CHECK(size.sym_eq(shorter[dim]), Mul::kName, ": other must broadcast with self ",
+                      self.sym_sizes(), ", got ", other.sym_sizes());
+    }
   }
+  return sizes;
 }
 
 // Contiguous, of the type of `out` and on its device. A scalar gets there without a synchronising copy.

@@ -122,6 +122,19 @@ def test_on_vertices_and_edges_everything_equals_grid_sample(device, padding, al
             assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=dtype_name)
+def test_a_voxel_centre_falls_in_the_same_cell_everywhere(device, dtype):
+    """The gradient jumps there, and an identity warp puts every point on one."""
+    for size in range(2, 40):
+        centres = (2 * torch.arange(size, dtype=dtype) + 1) / size - 1
+        inputs = [torch.randn(size, 2, 2, 1, dtype=dtype), functional.pad(centres[:, None], (0, 2))]
+        expected = derivatives(lambda *args: grid_sample(*args, "zeros", False), inputs, 1)
+        ours = derivatives(
+            lambda *args: myop.trilinear_grid(*args, "zeros", False), [t.to(device) for t in inputs], 1
+        )
+        assert_close(ours[-1], expected[-1])
+
+
 @for_modes
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=dtype_name)
 def test_far_points(device, padding, align_corners, dtype):
@@ -181,6 +194,7 @@ def test_points_are_not_rounded_to_float32(device):
 def test_a_long_axis_is_located_in_float64(device):
     inputs = [torch.randn(3_000_001, 1, 1, 1, device=device), random_points(100, reach=1).float().to(device)]
     assert_matches_float64(myop.trilinear_grid, reference.trilinear_grid, inputs, order=1)
+    assert_close(torch.vmap(myop.trilinear_grid)(*(t[None] for t in inputs))[0], myop.trilinear_grid(*inputs))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=dtype_name)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import myop
-from helpers import NEEDS_CUDA
+from helpers import NEEDS_CUDA, deterministic
 
 pytestmark = pytest.mark.parametrize(
     "device", [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=NEEDS_CUDA)]
@@ -20,8 +20,8 @@ def _enough_memory(device):
         available = torch.cuda.mem_get_info()[0]
     else:
         available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if available < 22 << 30:
-        pytest.skip("needs 22 GiB of memory")
+    if available < (40 if device == "cuda" else 22) << 30:
+        pytest.skip("needs 22 GiB of memory, or 40 on a GPU")
 
 
 def test_pointwise(device):
@@ -56,6 +56,15 @@ def test_grid(device):
     to_grid, to_point = torch.autograd.grad(out, (grid, point))
     assert to_grid[-1, -1, -1] == 1
     assert to_point.tolist() == [[-7 * 645] * 3]
+
+
+def test_deterministic_grid_gradient(device):
+    grid = torch.zeros(2, 2, 2, 1, device=device, requires_grad=True)
+    points = torch.full((2**28 + 8, 3), 9, dtype=torch.float16, device=device)
+    points[:: 2**20] = 0
+    with deterministic():
+        myop.trilinear_grid(grid, points).sum().backward()
+    assert grid.grad.eq(257 / 8).all()
 
 
 def test_grid_result(device):

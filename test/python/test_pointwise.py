@@ -62,6 +62,12 @@ def test_mymul_takes_a_cpu_scalar_on_any_device(device, dtype):
     assert_equal(myop.mymul(scalar, tensor), torch.mul(scalar, tensor))
 
 
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64], ids=dtype_name)
+def test_mymul_on_wide_unsigned_types(device, dtype):
+    a, b = sample((100,), dtype, "cpu"), sample((100,), dtype, "cpu")
+    assert myop.mymul(a.to(device), b.to(device)).tolist() == torch.mul(a, b).tolist()
+
+
 @given(
     dims=st.lists(st.tuples(st.sampled_from([0, 1, 2, 2, 3, 3, 8]), st.sampled_from("ab=")), max_size=6),
     dropped=st.integers(0, 2),

@@ -94,6 +94,18 @@ def test_export_save_and_load(row, device):
     assert_same_derivatives(lambda *inputs: module(list(inputs)), row, row.inputs(device, count=50))
 
 
+@for_rows()
+def test_export_with_a_size_that_depends_on_the_data(row):
+    class Masked(Model):
+        def forward(self, inputs, mask):
+            (kept,) = mask.nonzero(as_tuple=True)
+            return super().forward([t[kept] if len(t) == len(mask) else t for t in inputs])
+
+    inputs, mask = row.inputs("cpu"), torch.rand(37) < 0.5
+    program = torch.export.export(Masked(row), (inputs, mask))
+    torch.testing.assert_close(program.module()(inputs, ~mask), Masked(row)(inputs, ~mask))
+
+
 @pytest.mark.slow
 @for_rows()
 def test_aotinductor(row, device, tmp_path):
