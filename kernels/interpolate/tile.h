@@ -56,6 +56,10 @@ struct PointRange {
   MYOP_INLINE int64_t operator[](int i) const { return first + i; }
 };
 
+MYOP_INLINE PointRange tile_at(int64_t first, int64_t end) {
+  return {first, static_cast<int>(std::min<int64_t>(kTileSize, end - first))};
+}
+
 struct PointList {
   std::array<int64_t, kTileSize> points;
   int count;
@@ -89,15 +93,17 @@ TileOf<A, kCorners> tile_weights(const InterpolateArgs& args, const CellTile<A>&
   return weights;
 }
 
+MYOP_INLINE int64_t elements_per_point(const InterpolateArgs& args) {
+  // Locating a point costs about as much as this many channels.
+  constexpr int64_t kLocateCost = 4;
+  return kCorners * (args.channels + kLocateCost);
+}
+
 // Calls body(points) for each tile, on several threads.
 template <class Body>
 void for_each_tile(const InterpolateArgs& args, const Body& body) {
-  // Locating a point costs about as much as this many channels.
-  constexpr int64_t kLocateCost = 4;
-  parallel_for(args.count, kCorners * (args.channels + kLocateCost), [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin; first < end; first += kTileSize) {
-      body(PointRange{first, static_cast<int>(std::min<int64_t>(kTileSize, end - first))});
-    }
+  parallel_for(args.count, elements_per_point(args), [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += kTileSize) body(tile_at(first, end));
   });
 }
 

@@ -41,4 +41,7 @@ def trilinear_grid(
     Returns:
         ``[N, F]``, of the type of ``grid``.
     """
+    if padding == "zeros" and align_corners:
+        # Handing torch the two defaults would add a tenth to a small call.
+        return _trilinear_grid(grid, points)
     return _trilinear_grid(grid, points, padding, align_corners)

@@ -210,7 +210,7 @@ def test_small_gradients_add_up_in_float32(device, dtype):
 @pytest.mark.parametrize("spread", [(1, 1, 1), (0, 1, 0), (0, 0, 1), (0, 0, 0), (9, 9, 9)], ids=str)
 def test_threads_share_the_grid_however_the_points_lie(spread):
     points = random_points(30_000) * torch.tensor(spread) + 0.01
-    inputs = [torch.randn(19, 23, 17, 4, dtype=torch.float64), points]
+    inputs = [torch.randn(39, 33, 27, 4, dtype=torch.float64), points]
     assert_matches_float64(myop.trilinear_grid, grid_sample, inputs, order=1)
 
 
