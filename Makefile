@@ -24,9 +24,6 @@ endif
 
 # For the cmake and ninja that pip installs.
 export PATH := $(shell dirname $(shell command -v $(PYTHON) || echo $(PYTHON))):$(PATH)
-ifneq ($(wildcard ../shared/conformance),)
-  export MYOP_DATA ?= $(abspath ../shared)
-endif
 
 PIP = $(PYTHON) -m pip
 TORCH_LIB = $(shell $(PYTHON) -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])")/lib
