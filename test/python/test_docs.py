@@ -26,7 +26,8 @@ def test_example_runs(code, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\(([^):#]+)[)#]", page.read_text())
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\]\(([^):#]+)[)#]", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
