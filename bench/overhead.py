@@ -36,4 +36,5 @@ def rows(device: torch.device) -> Iterator[Row]:
             {"torch.add": _thousand_calls(torch.add, points, points)},
             least_bytes=0,
             expected=forward(getattr(reference, name), first, points),
+            in_turns=True,
         )

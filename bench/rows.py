@@ -20,6 +20,7 @@ class Row:
     least_bytes: int  # each input read once and each result written once
     expected: Step | None = None  # for baselines that do another job; otherwise all must agree with ours
     tolerance: float = 1e-4
+    in_turns: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,17 @@ def measure(row: Row, device: torch.device, copy_bytes_per_ms: float) -> Result:
             _check(row, name, ours, theirs)
     del ours, theirs
 
-    ms = timing.median_ms(row.ours, device)
+    steps = [row.ours, *row.baselines.values()]
+    ms, *baseline_ms = (
+        timing.median_ms_in_turns(steps)
+        if row.in_turns
+        else [timing.median_ms(step, device) for step in steps]
+    )
     return Result(
         work=row.work,
         step=row.step,
         ms=ms,
-        baseline_ms={name: timing.median_ms(step, device) for name, step in row.baselines.items()},
+        baseline_ms=dict(zip(row.baselines, baseline_ms, strict=True)),
         share_of_copy=row.least_bytes / copy_bytes_per_ms / ms,
         peak_mib=timing.peak_bytes(row.ours, device) / 2**20,
     )

@@ -3,13 +3,14 @@
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
 _RUNS = 15
 _RUNS_IF_SLOW = 3
 _SLOW_MS = 100
+_TURNS = 201
 _CPU_WARM_UP_S = 1
 _FLUSH_BYTES = 256 << 20  # several times any GPU's L2 cache
 _BUSY_CYCLES = 8_000_000  # about 4 ms
@@ -43,6 +44,12 @@ def median_ms(step: Callable[[], object], device: torch.device) -> float:
         first = run(step)
     runs = _RUNS_IF_SLOW if first > _SLOW_MS else _RUNS
     return statistics.median([first, *(run(step) for _ in range(runs - 1))])
+
+
+def median_ms_in_turns(steps: Sequence[Callable[[], object]]) -> list[float]:
+    """For short CPU steps. They alternate, so that a change in the machine's speed reaches them all."""
+    rounds = [[_cpu_ms(step) for step in steps] for _ in range(_TURNS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def copy_bytes_per_ms(device: torch.device) -> float:
