@@ -4,7 +4,9 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
 #include <string_view>
+#include <tuple>
 
 #if !defined(_WIN32)
 #define MYOP_API __attribute__((visibility("default")))
@@ -32,5 +34,56 @@ MYOP_API at::Tensor trilinear_interpolation(const at::Tensor& feats, const at::T
 /// "border".
 MYOP_API at::Tensor trilinear_grid(const at::Tensor& grid, const at::Tensor& points,
                                    std::string_view padding = "zeros", bool align_corners = true);
+
+/// Groups points xyz [N, 3] by batch [N] and window. Returns `order` [N] and `offsets` [N + 1], padded with
+/// N.
+MYOP_API std::tuple<at::Tensor, at::Tensor> window_partition(const at::Tensor& xyz,
+                                                             const std::optional<at::Tensor>& batch,
+                                                             at::ArrayRef<double> window_size,
+                                                             bool shift = false);
+
+/// Each point's bin within its window, as int32 [N, 3].
+MYOP_API at::Tensor window_bins(const at::Tensor& xyz, at::ArrayRef<double> window_size,
+                                at::ArrayRef<double> bin_size, bool shift = false);
+
+/// Attention within each window, on q, k and v [N, H, D], with optional position tables [L, 3, H, D].
+MYOP_API at::Tensor window_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                                     const at::Tensor& offsets, const std::optional<at::Tensor>& order = {},
+                                     const std::optional<at::Tensor>& bins = {},
+                                     const std::optional<at::Tensor>& table_q = {},
+                                     const std::optional<at::Tensor>& table_k = {},
+                                     const std::optional<at::Tensor>& table_v = {},
+                                     const std::optional<at::Tensor>& radius = {}, double radial_step = 0.,
+                                     std::optional<double> scale = {});
+
+/// Lists the pairs within windows of counts [W] consecutive points. Returns index_0_offsets, index_1_offsets,
+/// index_0 and index_1. It synchronises with the device.
+MYOP_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> precompute_all(const at::Tensor& counts);
+
+/// q . k for each pair of query index_0 [M] and key index_1 [M], as [M, H].
+MYOP_API at::Tensor attention_step1(const at::Tensor& q, const at::Tensor& k, const at::Tensor& index_0,
+                                    const at::Tensor& index_1);
+
+/// q . Tq + k . Tk for each pair, whose entries in the tables are rel_idx [M, 3].
+MYOP_API at::Tensor dot_prod_with_idx(const at::Tensor& q, const at::Tensor& k, const at::Tensor& index_0,
+                                      const at::Tensor& index_1, const at::Tensor& table_q,
+                                      const at::Tensor& table_k, const at::Tensor& rel_idx);
+
+/// The sum of attention_step1 and dot_prod_with_idx.
+MYOP_API at::Tensor dot_prod_with_idx_all(const at::Tensor& q, const at::Tensor& k, const at::Tensor& index_0,
+                                          const at::Tensor& index_1, const at::Tensor& table_q,
+                                          const at::Tensor& table_k, const at::Tensor& rel_idx);
+
+/// The softmax of scores [M, H] over each query's pairs, which offsets [Nq + 1] delimits.
+MYOP_API at::Tensor segment_softmax(const at::Tensor& scores, const at::Tensor& offsets);
+
+/// Each query's sum of attn [M, H] times v, as [Nq, H, D].
+MYOP_API at::Tensor attention_step2(const at::Tensor& attn, const at::Tensor& v, const at::Tensor& offsets,
+                                    const at::Tensor& index_1);
+
+/// Each query's sum of attn times v + Tv.
+MYOP_API at::Tensor attention_step2_with_rel_pos_value(const at::Tensor& attn, const at::Tensor& v,
+                                                       const at::Tensor& offsets, const at::Tensor& index_1,
+                                                       const at::Tensor& table, const at::Tensor& rel_idx);
 
 }  // namespace myop

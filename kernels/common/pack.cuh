@@ -122,4 +122,13 @@ void dispatch_full_or_single(int width, const Body& body) {
   body.template operator()<1>();
 }
 
+// The same for arrays that are known to be aligned. The width, up to four, then follows from the row alone,
+// so a sum rounds alike wherever its inputs lie.
+template <class T, class Body>
+void dispatch_four_or_single(int64_t row_size, const Body& body) {
+  constexpr int kWidest = kMaxWidth<T> < 4 ? kMaxWidth<T> : 4;
+  if (row_size % kWidest == 0) return body.template operator()<kWidest>();
+  body.template operator()<1>();
+}
+
 }  // namespace myop::kernels

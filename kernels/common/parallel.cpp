@@ -5,6 +5,7 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
+#include <atomic>
 
 namespace myop::kernels {
 namespace {
@@ -31,6 +32,13 @@ int useful_threads(int64_t elements) {
 void parallel_tasks(int tasks, c10::function_ref<void(int)> body) {
   parallel_for(tasks, kElementsPerThread, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) body(static_cast<int>(task));
+  });
+}
+
+void parallel_queue(int64_t tasks, int64_t elements, c10::function_ref<void(int64_t)> body) {
+  std::atomic<int64_t> next = 0;
+  parallel_tasks(static_cast<int>(std::min<int64_t>(useful_threads(elements), tasks)), [&](int) {
+    for (int64_t task = next++; task < tasks; task = next++) body(task);
   });
 }
 

@@ -17,4 +17,7 @@ int useful_threads(int64_t elements);
 // Calls body(task) for each task in [0, tasks), on as many threads.
 void parallel_tasks(int tasks, c10::function_ref<void(int)> body);
 
+// The same for tasks of uneven length, which the threads that `elements` deserve take one after another.
+void parallel_queue(int64_t tasks, int64_t elements, c10::function_ref<void(int64_t)> body);
+
 }  // namespace myop::kernels

@@ -35,6 +35,16 @@ struct OneVectorRow {
 };
 
 template <class T>
+struct FullVectorRow {
+  static constexpr int64_t size = Vec<Acc<T>>::size();
+
+  template <class Body>
+  MYOP_INLINE void for_each_lanes(const Body& body) const {
+    body(AllLanes<Acc<T>>{}, int64_t{0});
+  }
+};
+
+template <class T>
 struct AnyRow {
   int64_t size;
 

@@ -141,5 +141,26 @@ MYOP_INLINE Value multiply_add(const Value& a, const Value& b, const Value& c) {
   }
 }
 
+// e^x for x <= 0, as a softmax needs it. at::vec's own would link SLEEF, or else lose a NaN.
+template <class A>
+MYOP_INLINE Vec<A> exp_of_negative(const Vec<A>& exponent) {
+  if constexpr (std::is_same_v<A, double>) {
+    return exponent.map(std::exp);
+  } else {
+    // x = n ln 2 + r. Adding kRounder leaves n + 127 in the last bits, and n = -127 gives exactly 0.
+    constexpr float kRounder = 0x1.8p23F + 127;
+    const Vec<A> x = at::vec::clamp_min(exponent, Vec<A>(-88));
+    const Vec<A> biased = at::vec::fmadd(x, Vec<A>(1.44269504F), Vec<A>(kRounder));
+    const Vec<A> n = biased - Vec<A>(kRounder);
+    const Vec<A> r = at::vec::fmadd(n, Vec<A>(2.12194440e-4F), at::vec::fmadd(n, Vec<A>(-0.693359375F), x));
+    Vec<A> series(1.F / 720);
+    MYOP_UNROLL
+    for (const float factor : {1.F / 120, 1.F / 24, 1.F / 6, 1.F / 2, 1.F, 1.F}) {
+      series = at::vec::fmadd(series, r, Vec<A>(factor));
+    }
+    return series * at::vec::cast<A>(at::vec::cast<int32_t>(biased) << Vec<int32_t>(23));
+  }
+}
+
 }  // namespace CPU_CAPABILITY
 }  // namespace myop::kernels

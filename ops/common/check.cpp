@@ -71,6 +71,12 @@ void Check::number(Argument argument) const {
               dtype_name(dtype));
 }
 
+void Check::index(Argument argument) const {
+  const auto dtype = argument.tensor.scalar_type();
+  TORCH_CHECK(dtype == at::kInt || dtype == at::kLong, op, ": ", argument.name,
+              " must be int32 or int64, got ", dtype_name(dtype));
+}
+
 void Check::same_dtype(Argument argument, Argument other) const {
   const auto dtype = argument.tensor.scalar_type();
   const auto expected = other.tensor.scalar_type();

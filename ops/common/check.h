@@ -34,6 +34,7 @@ struct Check {
   void shape(const char* name, c10::SymIntArrayRef sizes, std::initializer_list<Extent> expected) const;
   void floating(Argument argument) const;
   void number(Argument argument) const;  // floating or integer
+  void index(Argument argument) const;   // int32 or int64
   void same_dtype(Argument argument, Argument other) const;
   void same_device(Argument argument, Argument other) const;
   void like(Argument argument, Argument other) const;  // in shape, type and device

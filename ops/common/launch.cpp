@@ -45,6 +45,22 @@ at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& option
   return out;
 }
 
+at::Tensor new_gradient(const at::Tensor& input, bool wanted, const at::Tensor& other) {
+  return wanted && input.defined() ? new_output(input.sym_sizes(), input.options())
+                                   : at::empty({0}, other.options());
+}
+
+at::Tensor new_workspace(int64_t bytes, at::Device device) {
+  return at::empty({bytes}, at::TensorOptions(at::kByte).device(device));
+}
+
+at::Tensor dense(const at::Tensor& tensor) {
+  constexpr uintptr_t kWidestLoad = 16;
+  if (!tensor.defined()) return tensor;
+  const bool aligned = reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kWidestLoad == 0;
+  return aligned ? tensor.contiguous() : tensor.clone(at::MemoryFormat::Contiguous);
+}
+
 kernels::DType kernel_dtype(const at::Tensor& tensor) {
   switch (tensor.scalar_type()) {
     case at::kHalf:

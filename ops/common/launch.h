@@ -12,9 +12,29 @@ namespace myop {
 // An uninitialised contiguous tensor for a kernel to fill.
 at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
 
+// An uninitialised gradient to `input`. If that is absent or none is wanted, an empty tensor like `other`,
+// since an operator cannot return an undefined one to a compiler.
+at::Tensor new_gradient(const at::Tensor& input, bool wanted, const at::Tensor& other);
+
+// Scratch space for a kernel.
+at::Tensor new_workspace(int64_t bytes, at::Device device);
+
 // False for a Meta tensor and for an empty one: a host function is then done once it has allocated.
 inline bool has_elements(const at::Tensor& tensor) {
   return !tensor.is_meta() && tensor.numel() > 0;
+}
+
+// The tensor, or else a copy, contiguous and aligned for the widest loads. An undefined one stays so.
+at::Tensor dense(const at::Tensor& tensor);
+
+// Null for an undefined tensor, and for an empty one.
+inline void* data_or_null(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.numel() > 0 ? const_cast<void*>(tensor.const_data_ptr()) : nullptr;
+}
+
+// The type in which kernels accumulate the tensor's.
+inline at::ScalarType accumulator_type(const at::Tensor& tensor) {
+  return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
 }
 
 // bool and the unsigned types beyond uint8, which Check::number refuses, map to a type of the same size.

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
@@ -10,6 +11,8 @@
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
 namespace myop {
 
@@ -25,6 +28,37 @@ struct Gradient : torch::autograd::Function<Derived> {
   static constexpr bool is_traceable = true;
 };
 
+// An absent argument is an undefined tensor inside the library, and an empty optional in a call.
+inline Tensor or_undefined(const OptionalTensor& tensor) {
+  return tensor.value_or(Tensor());
+}
+
+inline OptionalTensor if_defined(const Tensor& tensor) {
+  return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
+}
+
+// Which of an operator's leading tensor arguments need a gradient: bit i stands for inputs[i].
+inline int64_t wanted_gradients(const AutogradContext* context, at::TensorList inputs) {
+  int64_t wanted = 0;
+  size_t edge = 0;  // autograd counts only the tensors that are present
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].defined() && context->needs_input_grad(edge++)) wanted |= int64_t{1} << i;
+  }
+  return wanted;
+}
+
+inline bool is_wanted(int64_t wanted, int argument) {
+  return (wanted >> argument & 1) != 0;
+}
+
+// Drops the placeholders that a backward operator returns for the others.
+inline variable_list only_wanted(variable_list grads, int64_t wanted) {
+  for (int i = 0; i < std::ssize(grads); ++i) {
+    if (!is_wanted(wanted, i)) grads[i] = Tensor();
+  }
+  return grads;
+}
+
 // Whether `test` holds for any tensor among an operator's arguments.
 template <class Test, class... Args>
 bool any_tensor(const Test& test, const Args&... args) {
@@ -39,6 +73,9 @@ bool any_tensor(const Test& test, const Args&... args) {
   };
   return (holds(args) || ...);
 }
+
+// What the sizes of the results follow from. Only Python can register a Meta kernel for the second kind.
+enum class Sizes { kFromArguments, kFromData };
 
 template <size_t kSize>
 struct OperatorName {
@@ -72,10 +109,7 @@ struct Operator<kQualifiedName, Result(Args...)> {
   // differentiation, which cannot see through a C++ autograd function.
   template <auto kHost, class Function, auto kDecomposition = nullptr>
   static void define(torch::Library& library, const char* arguments_and_results) {
-    library.def(c10::str(kName, arguments_and_results).c_str(), {at::Tag::pt2_compliant_tag});
-    for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::Meta}) {
-      library.impl(kName, torch::dispatch(key, TORCH_FN(kHost)));
-    }
+    define_host<kHost>(library, arguments_and_results, Sizes::kFromArguments);
     constexpr auto kAutograd = &differentiate<Function, kDecomposition>;
     library.impl(kName, torch::dispatch(c10::DispatchKey::Autograd, TORCH_FN(kAutograd)));
     if constexpr (!std::is_null_pointer_v<decltype(kDecomposition)>) {
@@ -84,7 +118,28 @@ struct Operator<kQualifiedName, Result(Args...)> {
     }
   }
 
+  // For integer results, and for a backward that has no derivative of its own: asking for one raises.
+  template <auto kHost>
+  static void define_without_gradient(torch::Library& library, const char* arguments_and_results,
+                                      Sizes sizes = Sizes::kFromArguments) {
+    define_host<kHost>(library, arguments_and_results, sizes);
+    library.impl(kName, torch::dispatch(c10::DispatchKey::Autograd,
+                                        torch::autograd::autogradNotImplementedFallback()));
+  }
+
  private:
+  template <auto kHost>
+  static void define_host(torch::Library& library, const char* arguments_and_results, Sizes sizes) {
+    std::vector tags{at::Tag::pt2_compliant_tag};
+    if (sizes == Sizes::kFromData)
+      tags.insert(tags.end(), {at::Tag::dynamic_output_shape, at::Tag::cudagraph_unsafe});
+    library.def(c10::str(kName, arguments_and_results).c_str(), std::as_const(tags));
+    library.impl(kName, torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(kHost)));
+    library.impl(kName, torch::dispatch(c10::DispatchKey::CUDA, TORCH_FN(kHost)));
+    if (sizes == Sizes::kFromArguments)
+      library.impl(kName, torch::dispatch(c10::DispatchKey::Meta, TORCH_FN(kHost)));
+  }
+
   template <class Function, auto kDecomposition>
   static Result differentiate(Args... args) {
     if (any_tensor([](const Tensor& tensor) { return tensor._fw_grad(/*level=*/0).defined(); }, args...)) {

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor
 from torch.jit._builtins import _register_builtin
 
 
@@ -82,10 +82,10 @@ def _load() -> None:
     torch.ops.load_library(library_path())
 
 
-def operator(name: str) -> Callable[..., Tensor]:
+def operator(name: str) -> Callable[..., Any]:
     """``torch.ops.myop.<name>`` with its overload already chosen, which saves a fifth of a small call."""
     _load()
-    overload: Callable[..., Tensor] = getattr(torch.ops.myop, name).default
+    overload: Callable[..., Any] = getattr(torch.ops.myop, name).default
     # TorchScript knows an operator only by its full name, unless it is told.
     _register_builtin(overload, f"myop::{name}")
     return overload

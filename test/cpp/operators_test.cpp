@@ -62,6 +62,38 @@ TEST_P(Operators, GridDefaultsToZerosAndAlignedCorners) {
   EXPECT_EQ(myop::trilinear_grid(grid, points, "zeros", false)[0].item<float>(), 0.5F);
 }
 
+TEST_P(Operators, AttentionAveragesEachWindow) {
+  const auto xyz = at::tensor({0.0F, 5.0F, 0.5F}, floats()).view({3, 1}).expand({3, 3});
+  const auto [order, offsets] = myop::window_partition(xyz, std::nullopt, {1, 1, 1});
+  const auto zeros = at::zeros({3, 1, 1}, floats());
+  const auto values = at::tensor({1.0F, 7.0F, 3.0F}, floats()).view({3, 1, 1}).requires_grad_();
+  const auto out = myop::window_attention(zeros, zeros, values, offsets, order);
+  EXPECT_TRUE(out.flatten().allclose(at::tensor({2.0F, 7.0F, 2.0F}, floats())));
+  EXPECT_TRUE(gradient(out[0].sum(), values).flatten().allclose(at::tensor({0.5F, 0.0F, 0.5F}, floats())));
+
+  const auto bins = myop::window_bins(xyz, {1, 1, 1}, {0.5, 0.5, 0.5});
+  const auto table = at::arange(3, floats()).view({3, 1, 1, 1}).expand({3, 3, 1, 1});
+  const auto placed = myop::window_attention(zeros, zeros, zeros, offsets, order, bins, {}, {}, table);
+  EXPECT_TRUE(placed.flatten().allclose(at::tensor({1.5F, 3.0F, 4.5F}, floats())));
+}
+
+TEST_P(Operators, StepsOnPairsAverageAWindow) {
+  const auto [offsets, first_pairs, queries, keys] = myop::precompute_all(at::tensor({3}, longs()));
+  const auto ones = at::ones({3, 1, 1}, floats());
+  const auto table = at::ones({1, 3, 1, 1}, floats());
+  const auto entries = at::zeros({9, 3}, longs());
+  EXPECT_EQ(myop::attention_step1(ones, ones, queries, keys).sum().item<float>(), 9);
+  EXPECT_EQ(myop::dot_prod_with_idx(ones, ones, queries, keys, table, table, entries)[0].item<float>(), 6);
+  const auto scores = myop::dot_prod_with_idx_all(ones, ones, queries, keys, table, table, entries);
+  EXPECT_EQ(scores[0].item<float>(), 7);
+  const auto weights = myop::segment_softmax(scores, offsets);
+  const auto values = at::tensor({1.0F, 2.0F, 6.0F}, floats()).view({3, 1, 1});
+  EXPECT_FLOAT_EQ(myop::attention_step2(weights, values, offsets, keys)[0].item<float>(), 3);
+  EXPECT_FLOAT_EQ(myop::attention_step2_with_rel_pos_value(weights, values, offsets, keys, table, entries)[0]
+                      .item<float>(),
+                  6);
+}
+
 TEST_P(Operators, BadArgumentsThrow) {
   try {
     myop::trilinear(at::zeros({4, 7, 2}, floats()), at::zeros({4, 3}, floats()));

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -30,18 +31,51 @@ def dtype_name(dtype):
     return str(dtype).removeprefix("torch.")
 
 
-def assert_close(actual, expected, precision=None):
+def load_case(data_folder, name, device):
+    """What an original extension returned, with its inputs."""
+    with np.load(data_folder / "conformance" / f"{name}.npz") as file:
+        return {key: torch.from_numpy(file[key]).to(device) for key in file}
+
+
+def state_in(case, prefix):
+    return {key.removeprefix(prefix): value for key, value in case.items() if key.startswith(prefix)}
+
+
+def placed(arguments, device, dtype=torch.float32):
+    return {name: t.to(device, dtype if t.is_floating_point() else None) for name, t in arguments.items()}
+
+
+def assert_close(actual, expected, precision=None, roundings=1):
     """No element is further off than the type's tolerance times the greatest expected value."""
+    if not actual.is_floating_point():
+        return torch.testing.assert_close(actual.cpu(), expected.cpu())
     expected = expected.detach().cpu().double()
     scale = float(expected.nan_to_num(0, 0, 0).abs().max()) if expected.numel() else 0
-    tolerance = max(_TOLERANCES[actual.dtype], _TOLERANCES[precision or actual.dtype])
-    torch.testing.assert_close(
-        actual.detach().cpu().double(), expected, rtol=0, atol=tolerance * max(scale, 0.1), equal_nan=True
+    coarsest = max(actual.dtype, precision or actual.dtype, key=_TOLERANCES.get)
+    tolerance = _TOLERANCES[coarsest] * (roundings if coarsest.itemsize == 2 else 1)
+    # A softmax's gradients are differences of terms of 1 or 2, whose errors remain where the terms cancel.
+    least_scale = 0.1 if roundings == 1 else 2
+    return torch.testing.assert_close(
+        actual.detach().cpu().double(),
+        expected,
+        rtol=0,
+        atol=tolerance * max(scale, least_scale),
+        equal_nan=True,
     )
 
 
+def as_leaves(tensors, wanted=True):
+    """Detached, and in need of a gradient if they are floating."""
+    return [t.detach().requires_grad_(wanted and t.is_floating_point()) for t in tensors]
+
+
+def in_float64(tensors):
+    return [t.cpu().double() if t.is_floating_point() else t.cpu() for t in tensors]
+
+
 def gradients(outputs, inputs, grads, create_graph=False):
-    """Like torch.autograd.grad, with zeros wherever an output does not depend on an input."""
+    """To the floating inputs, with zeros wherever an output does not depend on one."""
+    inputs = [tensor for tensor in inputs if tensor.is_floating_point()]
     pairs = [(out, grad) for out, grad in zip(outputs, grads, strict=True) if out.requires_grad]
     if not pairs:
         return [torch.zeros_like(tensor) for tensor in inputs]
@@ -61,7 +95,7 @@ def as_tuple(result):
 
 def derivatives(function, inputs, order):
     """The results of function(*inputs), then its gradients, then theirs, up to `order`, as one flat list."""
-    leaves = [t.detach().requires_grad_(order > 0) for t in inputs]
+    leaves = as_leaves(inputs, order > 0)
     outputs = as_tuple(function(*leaves))
     found = list(outputs)
     for level in range(order):
@@ -72,13 +106,15 @@ def derivatives(function, inputs, order):
     return [t.detach() for t in found]
 
 
-def assert_matches_float64(function, reference, inputs, order):
+def assert_matches_float64(function, reference, inputs, order, roundings=1):
     actual = derivatives(function, inputs, order)
-    expected = derivatives(reference, [t.cpu().double() for t in inputs], order)
+    expected = derivatives(reference, in_float64(inputs), order)
     # A float64 gradient to the geometry is only as precise as the arithmetic on the features.
     precision = torch.float64 if actual[0].dtype == torch.float64 else torch.float32
+    if roundings > 1:
+        precision = actual[0].dtype
     for ours, theirs in zip(actual, expected, strict=True):
-        assert_close(ours, theirs, precision)
+        assert_close(ours, theirs, precision, roundings)
 
 
 @contextlib.contextmanager

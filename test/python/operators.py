@@ -1,50 +1,10 @@
 """The table of operators. Each row gets every test in the test_rules_*.py files."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-
 import pytest
 import torch
 
-import myop
-from myop import reference
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    # From a number of points to the tensor arguments by name, in the schema's order, in float64 on the CPU.
-    make: Callable[[int], dict[str, torch.Tensor]]
-    options: dict[str, object] = field(default_factory=dict)
-    variant: str = ""
-    geometry: tuple[str, ...] = ()  # arguments with a floating type of their own
-    order: int = 2  # of the derivatives that it promises
-    torch_func: bool = True
-    # From the arguments to wrong replacements for some, each with the end of the message that it must give.
-    wrong: Callable[..., list[tuple[dict[str, object], str]]] = lambda **_: []
-
-    def __str__(self):
-        return f"{self.name}-{self.variant}" if self.variant else self.name
-
-    def arguments(self, device, dtype=torch.float32, count=37, geometry_dtype=None):
-        geometry_dtype = geometry_dtype or torch.promote_types(dtype, torch.float32)
-        return {
-            name: tensor.to(device, geometry_dtype if name in self.geometry else dtype)
-            for name, tensor in self.make(count).items()
-        }
-
-    def inputs(self, *args, **kwargs):
-        return list(self.arguments(*args, **kwargs).values())
-
-    def call(self, *inputs):
-        return getattr(myop, self.name)(*inputs, **self.options)
-
-    def reference(self, *inputs):
-        return getattr(reference, self.name)(*inputs, **self.options)
-
-    @property
-    def overload(self):
-        return getattr(torch.ops.myop, self.name).default
+from attention_rows import ATTENTION_ROWS
+from row import Row
 
 
 def normal(*shape):
@@ -106,6 +66,7 @@ TABLE = [
     _trilinear_row("trilinear_interpolation", channels=3),
     _grid_row(channels=8, padding="zeros", align_corners=True),
     _grid_row(channels=3, padding="border", align_corners=False),
+    *ATTENTION_ROWS,
 ]
 
 

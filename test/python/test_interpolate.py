@@ -3,7 +3,6 @@
 import functools
 import math
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -11,7 +10,15 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 import myop
-from helpers import FLOATS, assert_close, assert_matches_float64, derivatives, deterministic, dtype_name
+from helpers import (
+    FLOATS,
+    assert_close,
+    assert_matches_float64,
+    derivatives,
+    deterministic,
+    dtype_name,
+    load_case,
+)
 from myop import reference
 from myop.compat import cppcuda_tutorial
 from operators import points as random_points
@@ -46,8 +53,7 @@ def tensor(values, device, dtype=torch.float32):
 
 
 def test_conformance(device, data_folder):
-    with np.load(data_folder / "conformance" / "trilinear.npz") as file:
-        case = {key: torch.from_numpy(file[key]).to(device) for key in file}
+    case = load_case(data_folder, "trilinear", device)
     feats = case["feats"].requires_grad_()
     out = myop.trilinear(feats, case["points"])
     assert_close(out, case["out"])

@@ -47,6 +47,32 @@ def test_trilinear(device, channels):
         assert torch.equal(large[-50:], expected)
 
 
+@pytest.mark.parametrize("length", [0, 5])
+def test_window_attention(device, length):
+    count = 2**21 + 64
+    packed = torch.zeros(count, 16, 64, dtype=torch.float16, device=device)
+    tail = packed[-64:].normal_().clone()
+    table = torch.randn(length, 3, 16, 64, device=device) if length else None
+    found = []
+    for rows in (packed, tail):
+        bins = torch.arange(len(rows), device=device)[:, None].expand(-1, 3) % 2
+        offsets = torch.arange(0, len(rows) + 1, 2, device=device)
+        values = rows.detach().requires_grad_()
+        out = myop.window_attention(rows, rows, values, offsets, None, bins, table, table, table)
+        found.append((out[-64:].clone(), torch.autograd.grad(out, values, rows)[0][-64:].clone()))
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_steps_on_pairs(device):
+    rows = torch.zeros(2**21 + 1, 16, 64, dtype=torch.float16, device=device)
+    rows[-1] = 0.5
+    last = torch.tensor([2**21], dtype=torch.int32, device=device)
+    weights = myop.attention_step1(rows, rows, last, last)
+    assert weights.eq(16).all()
+    offsets = (torch.arange(len(rows) + 1, device=device) == len(rows)).int()
+    assert myop.attention_step2(weights, rows, offsets, last)[-1].eq(8).all()
+
+
 def test_grid(device):
     grid = torch.zeros(1291, 1291, 1291, 1, dtype=torch.float16, device=device)
     grid[-1, -1, -1] = 7

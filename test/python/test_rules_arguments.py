@@ -1,13 +1,15 @@
 """Common rules: registration, and the errors for bad arguments."""
 
 import inspect
+import os
 import re
+import sys
 
 import pytest
 import torch
 
 import myop
-from helpers import BUILT_WITH_CUDA, HAS_CUDA, as_tuple
+from helpers import BUILT_WITH_CUDA, HAS_CUDA, NEEDS_CUDA, as_tuple, run_python
 from myop import reference
 from operators import TABLE, for_rows
 
@@ -36,7 +38,7 @@ def test_python_signature_is_the_schema(row, module):
     assert row.name in module.__all__
 
 
-@for_rows()
+@for_rows(lambda row: not row.sync)
 def test_meta_result_is_like_the_real_one(row):
     for meta, real in zip(
         *(as_tuple(row.call(*row.inputs(device))) for device in ("meta", "cpu")), strict=True
@@ -58,14 +60,65 @@ def test_wrong_arguments_raise(row, device):
     _assert_wrong_arguments_raise(row, device)
 
 
-@for_rows()
+@for_rows(lambda row: not row.sync)
 def test_wrong_arguments_raise_on_meta(row):
     _assert_wrong_arguments_raise(row, "meta")
 
 
-@for_rows(lambda row: len(row.make(1)) > 1)
+def _wrong_values(row, device):
+    torch.manual_seed(0)
+    arguments = row.arguments(device)
+    return [(arguments | row.options | wrong, message) for wrong, message in row.wrong_values(**arguments)]
+
+
+@for_rows(lambda row: _wrong_values(row, "cpu"))
+def test_wrong_values_raise_on_the_cpu(row):
+    for arguments, message in _wrong_values(row, "cpu"):
+        with pytest.raises((IndexError, RuntimeError), match=f"^myop::{row.name}: .*{re.escape(message)}"):
+            getattr(myop, row.name)(**arguments)
+
+
+# An assertion is the end of a process's use of the GPU, so each case has a child of its own.
+TRIP_ASSERTIONS = """
+import os, sys, torch, myop
+from operators import TABLE
+from test_rules_arguments import _wrong_values
+
+for row in TABLE:
+    for case in range(len(_wrong_values(row, "cpu"))):
+        if os.fork() == 0:
+            log = os.open(f"{sys.argv[1]}/{row}-{case}", os.O_CREAT | os.O_WRONLY)
+            os.dup2(log, 1), os.dup2(log, 2)
+            getattr(myop, row.name)(**_wrong_values(row, "cuda")[case][0])
+            torch.cuda.synchronize()
+            os._exit(0)
+    for _ in _wrong_values(row, "cpu"):
+        os.wait()
+"""
+
+
+@NEEDS_CUDA
+@pytest.mark.slow
+def test_wrong_values_trip_an_assertion_on_cuda(tmp_path):
+    path = os.pathsep.join(sys.path)
+    run_python(
+        "-c",
+        TRIP_ASSERTIONS,
+        tmp_path,
+        PYTHONPATH=path,
+        PYTORCH_NVML_BASED_CUDA_CHECK="1",
+        OMP_NUM_THREADS="1",
+    )
+    for row in TABLE:
+        for case, (_, message) in enumerate(_wrong_values(row, "cpu")):
+            printed = (tmp_path / f"{row}-{case}").read_text()
+            assert re.search(f"myop::{row.name}: .*{re.escape(message)}", printed), printed
+            assert row.sync or "device-side assert" in printed
+
+
+@for_rows(lambda row: len(row.names) > 1)
 def test_mixed_devices_raise_and_name_the_argument(row):
-    for name in row.make(1):
+    for name in row.names:
         arguments = row.arguments("cpu")
         arguments[name] = arguments[name].to("cuda" if HAS_CUDA else "meta")
         with pytest.raises(RuntimeError, match=f"myop::{row.name}: (?=.*{name}).* must be on "):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from helpers import NEEDS_CUDA, as_tuple, assert_close, derivatives, deterministic, gradients
+from helpers import NEEDS_CUDA, as_leaves, as_tuple, assert_close, deterministic, gradients
 from operators import for_rows
 
 pytestmark = NEEDS_CUDA
@@ -14,7 +14,7 @@ pytestmark = NEEDS_CUDA
 
 def step(row, inputs):
     """Forward and backward, with nothing from the host."""
-    leaves = [t.detach().requires_grad_(row.order > 0) for t in inputs]
+    leaves = as_leaves(inputs, row.order > 0)
     outputs = as_tuple(row.call(*leaves))
     return [*outputs, *gradients(outputs, leaves, [out.detach() for out in outputs])]
 
@@ -28,7 +28,7 @@ def assert_all_close(actual, expected):
 def test_side_stream_behind_a_slow_kernel(row):
     real = row.inputs("cuda")
     expected = step(row, real)
-    inputs = [torch.zeros_like(t) for t in real]
+    inputs = row.inputs("cuda")
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         # Loading a kernel or growing the stream's memory pool may synchronise, and hide a wrong stream.
@@ -40,7 +40,7 @@ def test_side_stream_behind_a_slow_kernel(row):
     assert_all_close(actual, expected)
 
 
-@for_rows()
+@for_rows(lambda row: not row.sync)
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, deterministic], ids=["fast", "deterministic"])
 def test_graph_replays_on_new_data(row, mode):
     inputs = row.inputs("cuda", count=1000)
@@ -67,5 +67,5 @@ def test_calls_from_new_threads(row):
 @for_rows()
 def test_a_device_that_is_not_current(row):
     inputs = row.inputs("cuda:1")
-    assert_all_close(derivatives(row.call, inputs, 1), derivatives(row.call, [t.cpu() for t in inputs], 1))
+    assert_all_close(step(row, inputs), step(row, [t.cpu() for t in inputs]))
     assert torch.cuda.current_device() == 0

@@ -8,7 +8,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
 
 import myop
-from helpers import as_tuple, assert_close, derivatives, noise_like
+from helpers import as_leaves, as_tuple, assert_close, derivatives, noise_like
 from operators import for_rows
 
 
@@ -37,18 +37,21 @@ def assert_same_derivatives(function, row, inputs):
         assert_close(ours, expected)
 
 
+def follows_the_count(row):
+    return [len(a) != len(b) for a, b in zip(row.make(37).values(), row.make(50).values(), strict=True)]
+
+
 def export(row, device):
     """Exports with every size that follows the number of points left dynamic."""
     inputs = row.inputs(device, count=37)
-    count = torch.export.Dim("count", min=2)
-    shapes = [{dim: count for dim, size in enumerate(t.shape) if size == 37} for t in inputs]
+    shapes = [{0: torch.export.Dim.DYNAMIC} if varies else {} for varies in follows_the_count(row)]
     return torch.export.export(Model(row), (inputs,), dynamic_shapes=(shapes,))
 
 
 @for_rows()
 def test_opcheck(row, device):
-    inputs = [t.requires_grad_(row.order > 0) for t in row.inputs(device)]
-    assert set(torch.library.opcheck(row.overload, inputs, row.options).values()) == {"SUCCESS"}
+    inputs = as_leaves(row.inputs(device), row.order > 0)
+    assert set(torch.library.opcheck(row.overload, row.positional(inputs)).values()) == {"SUCCESS"}
 
 
 @for_rows()
@@ -59,28 +62,29 @@ def test_script_save_and_load(row, device):
     assert f"myop::{row.name}" in str(loaded.graph)
     # The executor optimises a graph after it has profiled it.
     for _ in range(3):
-        assert_same_derivatives(lambda *inputs: loaded(*inputs, **row.options), row, row.inputs(device))
+        assert_same_derivatives(lambda *inputs: loaded(*row.positional(inputs)), row, row.inputs(device))
 
 
 @for_rows()
 def test_one_compilation_serves_every_size(row, device):
-    counter = CompileCounterWithBackend("inductor")
-    compiled = torch.compile(row.call, fullgraph=True, dynamic=True, backend=counter)
-    for count in (37, 2, 100, 1000):
-        assert_same_derivatives(compiled, row, row.inputs(device, count=count))
-    assert counter.frame_count == 1
+    compiled = torch.compile(row.call, fullgraph=True, dynamic=True)
+    assert_same_derivatives(compiled, row, row.inputs(device))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for count in (2, 100, 1000):
+            assert_same_derivatives(compiled, row, row.inputs(device, count=count))
 
 
 @for_rows(lambda row: row.order > 0)
 def test_compiled_autograd(row, device):
     inputs = row.inputs(device)
-    expected = derivatives(row.call, inputs, 1)[-len(inputs) :]
-    leaves = [t.requires_grad_() for t in inputs]
-    outputs = as_tuple(row.call(*leaves))
+    expected = derivatives(row.call, inputs, 1)[-len(row.floats) :]
+    leaves = dict(zip(row.names, as_leaves(inputs), strict=True))
+    outputs = as_tuple(row.call(*leaves.values()))
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager", fullgraph=True)):
         torch.autograd.backward(outputs, noise_like(outputs, seed=0))
-    for leaf, grad in zip(leaves, expected, strict=True):
-        assert_close(leaf.grad, grad)
+    for name, grad in zip(row.floats, expected, strict=True):
+        if name not in row.stepwise:
+            assert_close(leaves[name].grad, grad)
 
 
 @for_rows()
@@ -97,13 +101,17 @@ def test_export_save_and_load(row, device):
 @for_rows()
 def test_export_with_a_size_that_depends_on_the_data(row):
     class Masked(Model):
-        def forward(self, inputs, mask):
-            (kept,) = mask.nonzero(as_tuple=True)
-            return super().forward([t[kept] if len(t) == len(mask) else t for t in inputs])
+        def forward(self, inputs, masks):
+            kept = {len(mask): mask.nonzero()[:, 0] for mask in masks}
+            return super().forward([t[kept[len(t)]] if len(t) in kept else t for t in inputs])
 
-    inputs, mask = row.inputs("cpu"), torch.rand(37) < 0.5
-    program = torch.export.export(Masked(row), (inputs, mask))
-    torch.testing.assert_close(program.module()(inputs, ~mask), Masked(row)(inputs, ~mask))
+    inputs = row.inputs("cpu")
+    lengths = {len(t) for t, varies in zip(inputs, follows_the_count(row), strict=True) if varies}
+    masks = [torch.rand(length) < 0.5 for length in lengths]
+    program = torch.export.export(Masked(row), (inputs, masks))
+    # Dropping some would leave indices out of range.
+    masks = [torch.ones_like(mask) if row.indices else ~mask for mask in masks]
+    torch.testing.assert_close(program.module()(inputs, masks), Masked(row)(inputs, masks))
 
 
 @pytest.mark.slow

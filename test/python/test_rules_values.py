@@ -7,6 +7,7 @@ import torch
 
 from helpers import (
     FLOATS,
+    as_leaves,
     as_tuple,
     assert_close,
     assert_matches_float64,
@@ -14,6 +15,7 @@ from helpers import (
     deterministic,
     dtype_name,
     gradients,
+    in_float64,
     noise_like,
 )
 from operators import for_rows
@@ -32,15 +34,25 @@ def _first_order_if_rounded(row, dtype):
 @pytest.mark.parametrize("count", [1, 37, 5000])
 def test_matches_the_float64_reference(row, device, dtype, count):
     inputs = row.inputs(device, dtype, count)
-    assert as_tuple(row.call(*inputs))[0].dtype == dtype
-    assert_matches_float64(row.call, row.reference, inputs, _first_order_if_rounded(row, dtype))
+    result = as_tuple(row.call(*inputs))[0]
+    assert result.dtype == dtype or not result.is_floating_point()
+    assert_matches_float64(
+        row.call, row.reference, inputs, _first_order_if_rounded(row, dtype), row.roundings
+    )
+
+
+@for_rows(lambda row: row.indices)
+def test_indices_may_be_int32(row, device):
+    assert_matches_float64(
+        row.call, row.reference, row.inputs(device, index_dtype=torch.int32), row.order, row.roundings
+    )
 
 
 @for_rows(lambda row: row.order == 2)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=dtype_name)
 def test_second_order_in_16_bits(row, device, dtype):
     inputs = row.inputs(device, dtype)
-    expected = derivatives(row.reference, [t.cpu().double() for t in inputs], 2)
+    expected = derivatives(row.reference, in_float64(inputs), 2)
     for ours, theirs in zip(derivatives(row.call, inputs, 2), expected, strict=True):
         assert (ours.cpu() - theirs).norm() <= torch.finfo(dtype).eps * theirs.norm()
 
@@ -50,34 +62,43 @@ def test_second_order_in_16_bits(row, device, dtype):
 @pytest.mark.parametrize("geometry_dtype", FLOATS, ids=dtype_name)
 def test_geometry_keeps_its_own_type(row, device, dtype, geometry_dtype):
     inputs = row.inputs(device, dtype, geometry_dtype=geometry_dtype)
-    assert_matches_float64(row.call, row.reference, inputs, min(row.order, 1))
+    assert_matches_float64(row.call, row.reference, inputs, min(row.order, 1), row.roundings)
 
 
 @for_rows()
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=dtype_name)
-def test_autocast_changes_nothing(row, device, dtype):
-    inputs = row.inputs(device, dtype)
+def test_autocast_lowers_only_what_it_should(row, device, dtype):
+    arguments = row.arguments(device, dtype)
     with torch.autocast(device.type, torch.bfloat16):
-        lowered = row.call(*inputs)
-    torch.testing.assert_close(lowered, row.call(*inputs), rtol=0, atol=0)
+        lowered = row.call(*arguments.values())
+    for name in row.floats if row.lowered else ():
+        arguments[name] = arguments[name].to(torch.bfloat16 if name in row.lowered else torch.float32)
+    torch.testing.assert_close(lowered, row.call(*arguments.values()), rtol=0, atol=0)
 
 
 @for_rows(lambda row: row.order > 0)
 def test_gradcheck(row, device):
-    inputs = [t.requires_grad_() for t in row.inputs(device, torch.float64, count=5)]
+    inputs = as_leaves(row.inputs(device, torch.float64, count=5))
+    inputs = [t.detach() if name in row.stepwise else t for name, t in zip(row.names, inputs, strict=True)]
     assert torch.autograd.gradcheck(row.call, inputs, nondet_tol=1e-12, fast_mode=True)
     if row.order == 2:
         assert torch.autograd.gradgradcheck(row.call, inputs, nondet_tol=1e-12, fast_mode=True)
 
 
+@for_rows(lambda row: row.order == 1)
+def test_second_order_raises(row, device):
+    with pytest.raises(RuntimeError, match=r"derivative for myop::_\w+ is not implemented"):
+        derivatives(row.call, row.inputs(device), 2)
+
+
 @for_rows(lambda row: row.order > 0)
 def test_each_gradient_alone(row, device):
-    inputs = row.inputs(device)
-    together = derivatives(row.call, inputs, 1)[-len(inputs) :]
-    for index, expected in enumerate(together):
-        leaves = [t.detach().requires_grad_(i == index) for i, t in enumerate(inputs)]
-        outputs = as_tuple(row.call(*leaves))
-        assert_close(gradients(outputs, [leaves[index]], noise_like(outputs, seed=0))[0], expected)
+    arguments = row.arguments(device)
+    together = derivatives(row.call, arguments.values(), 1)[-len(row.floats) :]
+    for wanted, expected in zip(row.floats, together, strict=True):
+        leaves = {name: t.detach().requires_grad_(name == wanted) for name, t in arguments.items()}
+        outputs = as_tuple(row.call(*leaves.values()))
+        assert_close(gradients(outputs, [leaves[wanted]], noise_like(outputs, seed=0))[0], expected)
 
 
 def _reversed_strides(tensor):
@@ -85,14 +106,23 @@ def _reversed_strides(tensor):
     return tensor.permute(backwards).contiguous().permute(backwards)
 
 
+def _poison(tensor, shape):
+    return tensor.new_full(shape, math.nan if tensor.is_floating_point() else -(2**30))
+
+
 def _with_gaps(tensor):
-    return torch.stack([tensor, torch.full_like(tensor, math.nan)], -1)[..., 0]
+    return torch.stack([tensor, _poison(tensor, tensor.shape)], -1)[..., 0]
 
 
 def _offset_by(elements):
-    return lambda tensor: torch.cat([tensor.new_full([elements], math.nan), tensor.flatten()])[
-        elements:
-    ].view(tensor.shape)
+    return lambda tensor: torch.cat([_poison(tensor, [elements]), tensor.flatten()])[elements:].view(
+        tensor.shape
+    )
+
+
+def _expanded(part):
+    """Indices are left alone, since one repeated value would seldom be valid."""
+    return lambda tensor: tensor[part].expand_as(tensor) if tensor.is_floating_point() else tensor
 
 
 LAYOUTS = {
@@ -100,8 +130,8 @@ LAYOUTS = {
     "gaps": _with_gaps,
     "offset1": _offset_by(1),
     "offset2": _offset_by(2),
-    "expanded_first": lambda tensor: tensor[:1].expand_as(tensor),
-    "expanded_last": lambda tensor: tensor[..., :1].expand_as(tensor),
+    "expanded_first": _expanded(slice(1)),
+    "expanded_last": _expanded((..., slice(1))),
 }
 
 
@@ -110,7 +140,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=dtype_name)
 def test_any_layout_gives_the_result_of_a_copy(row, device, layout, dtype):
     def run(arrange):
-        inputs = [arrange(t).detach().requires_grad_() for t in originals]
+        inputs = as_leaves(map(arrange, originals))
         before = [t.detach().clone() for t in inputs]
         outputs = as_tuple(row.call(*inputs))
         grads = gradients(outputs, inputs, [arrange(grad) for grad in noise_like(outputs, seed=0)])
@@ -132,16 +162,18 @@ def test_no_points(row, device):
         assert_matches_float64(row.call, row.reference, row.inputs(device, count=0), row.order)
 
 
-@for_rows()
+@for_rows(lambda row: row.floats)
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 1e30, -3e38])
 def test_a_wild_value_stays_where_the_reference_keeps_it(row, device, value):
-    for index in range(len(row.make(1))):
-        inputs = row.inputs(device)
-        tame = as_tuple(row.reference(*(t.double() for t in inputs)))
-        inputs[index].view(-1)[::50] = value
-        wild = as_tuple(row.reference(*(t.double() for t in inputs)))
+    for name in row.floats:
+        arguments = row.arguments(device)
+        inputs = list(arguments.values())
+        tame = as_tuple(row.reference(*in_float64(inputs)))
+        arguments[name].view(-1)[:: max(50, arguments[name].numel() // 4)] = value
+        wild = as_tuple(row.reference(*in_float64(inputs)))
         for ours, before, after in zip(derivatives(row.call, inputs, row.order), tame, wild, strict=False):
-            assert_close(ours[before == after], before[before == after])
+            if name not in row.finite:
+                assert_close(ours.cpu()[before == after], before[before == after])
 
 
 @for_rows()

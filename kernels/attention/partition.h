@@ -1,0 +1,43 @@
+// Which window each point lies in, and where within it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/common/backend.h"
+#include "kernels/common/indices.h"
+
+namespace myop::kernels {
+
+struct WindowGrid {
+  int64_t points;
+  const float* xyz;  // [points, 3]
+  std::array<float, 3> window_size;
+  std::array<float, 3> shift;  // half a window, or 0
+  void* workspace;             // CUDA only
+};
+
+struct WindowPartitionArgs {
+  WindowGrid grid;
+  Indices batch;                 // [points] or none
+  const double* floating_batch;  // in its place, or null; only CUDA checks that the values are whole
+  int64_t* order;                // [points]
+  int64_t* offsets;              // [points + 1]
+};
+
+struct WindowBinsArgs {
+  WindowGrid grid;
+  std::array<float, 3> bin_size;
+  int32_t* bins;  // [points, 3]
+};
+
+constexpr int64_t kWindowBinsWorkspaceBytes = 3 * sizeof(float);
+int64_t window_partition_workspace_bytes(Cuda cuda, int64_t points);
+
+template <class Backend>
+void window_partition(Backend backend, const WindowPartitionArgs& args);
+
+template <class Backend>
+void window_bins(Backend backend, const WindowBinsArgs& args);
+
+}  // namespace myop::kernels

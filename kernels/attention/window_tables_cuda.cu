@@ -1,0 +1,88 @@
+// Window attention with position tables. A block owns 32 points and one head.
+//
+// x . T[r] depends on a pair only through its entry r. So each point's products with all the rows of a table
+// are made once, on tensor cores, and a pair looks up three of them. In the other direction each owner sums
+// its pairs' weights by row into a histogram, whose product with the table joins its result, and whose
+// product with its own row is the table's gradient.
+
+#include "kernels/attention/tables_finish.cuh"
+#include "kernels/attention/tables_others.cuh"
+#include "kernels/attention/tables_pairs.cuh"
+
+namespace myop::kernels {
+namespace {
+
+using namespace tables;
+
+// As many as the shared memory of the largest GPUs holds, with tables of the usual length.
+constexpr int resident_blocks(int depth, Pass pass) {
+  if (pass == Pass::kForward) return depth == 1 ? 3 : 2;
+  return depth == 1 || (depth == 2 && pass == Pass::kKey) ? 2 : 1;
+}
+
+template <class T, int kDepth, Pass kPass>
+__global__ void __launch_bounds__(kThreads, resident_blocks(kDepth, kPass))
+    tables_pass_kernel(const __grid_constant__ PassArgs args, const __grid_constant__ Layout layout) {
+  const auto attend = [&](const Part& part) {
+    const auto new_block = [&] {
+      return Block<T, kDepth, kPass>{args, layout, part.first, part.owners, part.others};
+    };
+    if (const auto block = new_block(); block.warp < kPairWarps) {
+      PairWarp(block).run();
+    } else if (block.warp < kPairWarps + kTableWarps) {
+      run_table_warp(block);
+    } else {
+      LoaderWarp(block).run();
+    }
+    // Finding a thread's place again takes fewer registers than keeping it.
+    const auto block = new_block();
+    multiply_histogram(block);
+    if (__syncthreads_or(part.may_refuse && !sums_are_finite(block))) return false;
+    store_results(block);
+    if constexpr (kPass != Pass::kForward)
+      add_table_grads(block, blockIdx.x % static_cast<unsigned>(args.copies));
+    if (part.owners.end < kOwners) __syncthreads();
+    return true;
+  };
+  for (int first = blockIdx.x * kOwners;;) {
+    attend_to_tile<kOwners>(args, first, attend);
+    first += gridDim.x * kOwners;
+    if (kPass == Pass::kForward || first >= args.points) return;
+    __syncthreads();
+  }
+}
+
+template <int kDepth, Pass kPass>
+int shared_bytes(const PassArgs& args) {
+  return sizeof(Shared<kDepth, kPass>) + Layout(args).size * sizeof(float);
+}
+
+int most_shared_bytes() {
+  int device = 0;
+  int bytes = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  return bytes;
+}
+
+}  // namespace
+
+bool tables_pass_fits(const PassArgs& args) {
+  constexpr int64_t kMostGridRows = 65535;
+  if (args.geometry.length > kMostLength || args.heads > kMostGridRows) return false;
+  int bytes = 0;
+  dispatch_tiled(args, [&]<class, int kDepth, Pass kPass>() { bytes = shared_bytes<kDepth, kPass>(args); });
+  return bytes <= most_shared_bytes();
+}
+
+void run_tables_pass(Cuda cuda, const PassArgs& args) {
+  // Blocks that run together have the same head, so its tables stay in the caches.
+  const dim3 blocks(args.workers(ceil_div<int64_t>(args.points, kOwners)), args.heads);
+  dispatch_tiled(args, [&]<class T, int kDepth, Pass kPass>() {
+    const auto kernel = tables_pass_kernel<T, kDepth, kPass>;
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes());
+    kernel<<<blocks, kThreads, shared_bytes<kDepth, kPass>(args), cuda.stream>>>(args, Layout(args));
+  });
+}
+
+}  // namespace myop::kernels

@@ -1,0 +1,126 @@
+#include <cfloat>
+
+#include "kernels/attention/partition_math.h"
+#include "ops/common/indices.h"
+#include "ops/common/launch.h"
+#include "ops/common/operator.h"
+#include "ops/myop.h"
+
+namespace myop {
+namespace {
+
+using Lengths = at::ArrayRef<double>;
+using WindowPartition =
+    Operator<"myop::window_partition",
+             std::tuple<Tensor, Tensor>(const Tensor&, const OptionalTensor&, Lengths, bool)>;
+using WindowBins = Operator<"myop::window_bins", Tensor(const Tensor&, Lengths, Lengths, bool)>;
+
+std::array<float, 3> three_lengths(const char* op, const char* name, Lengths lengths) {
+  const auto usable = [](double length) { return length >= FLT_MIN && length <= FLT_MAX; };
+  TORCH_CHECK(lengths.size() == 3 && std::all_of(lengths.begin(), lengths.end(), usable), op, ": ", name,
+              " must be three positive float32 numbers, got ", lengths);
+  return {static_cast<float>(lengths[0]), static_cast<float>(lengths[1]), static_cast<float>(lengths[2])};
+}
+
+// The points and the workspace are for the caller to fill in.
+kernels::WindowGrid checked_grid(const Check& check, const Tensor& xyz, Lengths window_size, bool shift) {
+  check.shape({"xyz", xyz}, {"N", 3});
+  check.number({"xyz", xyz});
+  kernels::WindowGrid grid{.window_size = three_lengths(check.op, "window_size", window_size)};
+  for (int axis = 0; shift && axis < 3; ++axis) grid.shift[axis] = grid.window_size[axis] / 2;
+  return grid;
+}
+
+Tensor as_batch(const Tensor& batch) {
+  if (!batch.defined() || batch.scalar_type() == at::kInt) return dense(batch);
+  Tensor converted = batch.to(batch.is_floating_point() ? at::kDouble : at::kLong).contiguous();
+  if (converted.is_cpu() && converted.is_floating_point()) {
+    for (const double value : at::ArrayRef(converted.const_data_ptr<double>(), converted.numel())) {
+      TORCH_CHECK(kernels::is_batch_number(value), WindowPartition::kName,
+                  ": batch must hold whole numbers, got ", value);
+    }
+  }
+  return converted;
+}
+
+std::tuple<Tensor, Tensor> partition(const Tensor& xyz, const OptionalTensor& optional_batch,
+                                     Lengths window_size, bool shift) {
+  const Check check{WindowPartition::kName};
+  kernels::WindowPartitionArgs args{.grid = checked_grid(check, xyz, window_size, shift)};
+  const Tensor given_batch = or_undefined(optional_batch);
+  if (given_batch.defined()) {
+    check.shape({"batch", given_batch}, {{"N", xyz.sym_size(0)}});
+    check.number({"batch", given_batch});
+    check.same_device({"batch", given_batch}, {"xyz", xyz});
+  }
+  const Tensor order = new_output({xyz.sym_size(0)}, xyz.options().dtype(at::kLong));
+  const Tensor offsets = new_output({xyz.sym_size(0) + 1}, order.options());
+  if (xyz.is_meta()) return {order, offsets};
+  if (order.numel() == 0) return {order, offsets.zero_()};
+  TORCH_CHECK(order.numel() >> kernels::WindowKey::kPointBits == 0, check.op,
+              ": xyz must have fewer than 2^35 points");
+
+  const Tensor points = xyz.to(at::kFloat).contiguous();
+  const Tensor batch = as_batch(given_batch);
+  args.grid.points = points.size(0);
+  args.grid.xyz = points.const_data_ptr<float>();
+  if (batch.defined() && batch.is_floating_point()) {
+    args.floating_batch = batch.const_data_ptr<double>();
+  } else {
+    args.batch = IndexArray(check.op, {"batch", batch}).view();
+  }
+  args.order = order.mutable_data_ptr<int64_t>();
+  args.offsets = offsets.mutable_data_ptr<int64_t>();
+  launch(check.op, xyz.device(), [&]<class Backend>(Backend backend) {
+    Tensor workspace;
+    if constexpr (std::is_same_v<Backend, kernels::Cuda>) {
+      workspace =
+          new_workspace(kernels::window_partition_workspace_bytes(backend, args.grid.points), xyz.device());
+      args.grid.workspace = workspace.mutable_data_ptr();
+    }
+    kernels::window_partition(backend, args);
+  });
+  return {order, offsets};
+}
+
+Tensor find_bins(const Tensor& xyz, Lengths window_size, Lengths bin_size, bool shift) {
+  const Check check{WindowBins::kName};
+  kernels::WindowBinsArgs args{.grid = checked_grid(check, xyz, window_size, shift),
+                               .bin_size = three_lengths(check.op, "bin_size", bin_size)};
+  for (int axis = 0; axis < 3; ++axis) {
+    TORCH_CHECK(window_size[axis] / bin_size[axis] <= 0x1p30, check.op,
+                ": bin_size must give a window at most 2^30 bins on an axis, got ", bin_size);
+  }
+  Tensor bins = new_output(xyz.sym_sizes(), xyz.options().dtype(at::kInt));
+  if (!has_elements(bins)) return bins;
+
+  const Tensor points = xyz.to(at::kFloat).contiguous();
+  const Tensor workspace = new_workspace(kernels::kWindowBinsWorkspaceBytes, xyz.device());
+  args.grid.points = points.size(0);
+  args.grid.xyz = points.const_data_ptr<float>();
+  args.grid.workspace = workspace.mutable_data_ptr();
+  args.bins = bins.mutable_data_ptr<int32_t>();
+  launch(check.op, xyz.device(), [&](auto backend) { kernels::window_bins(backend, args); });
+  return bins;
+}
+
+}  // namespace
+
+std::tuple<Tensor, Tensor> window_partition(const Tensor& xyz, const OptionalTensor& batch,
+                                            Lengths window_size, bool shift) {
+  return WindowPartition::call(xyz, batch, window_size, shift);
+}
+
+Tensor window_bins(const Tensor& xyz, Lengths window_size, Lengths bin_size, bool shift) {
+  return WindowBins::call(xyz, window_size, bin_size, shift);
+}
+
+TORCH_LIBRARY_FRAGMENT(myop, library) {
+  WindowPartition::define_without_gradient<partition>(
+      library,
+      "(Tensor xyz, Tensor? batch, float[] window_size, bool shift=False) -> (Tensor order, Tensor offsets)");
+  WindowBins::define_without_gradient<find_bins>(
+      library, "(Tensor xyz, float[] window_size, float[] bin_size, bool shift=False) -> Tensor");
+}
+
+}  // namespace myop
