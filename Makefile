@@ -109,7 +109,7 @@ bench: build
 
 lint: tools
 	$(call step,Formatters and linters)
-	$(PIP) install --quiet 'ruff==0.17.*' 'mypy==2.5.*' numpy matplotlib nibabel tqdm types-tqdm
+	$(PIP) install --quiet 'ruff==0.17.*' 'mypy==2.5.*' numpy matplotlib nibabel scikit-image tqdm types-tqdm
 	clang-format --dry-run --Werror $(CXX_FILES)
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m ruff check .

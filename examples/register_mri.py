@@ -15,6 +15,7 @@ from torch.nn import functional
 from tqdm import tqdm
 
 import myop
+from devices import choose_device
 from volumes import Scan, ScanError, default_scan_path, load_scan
 
 # From a volume [X, Y, Z] and points [N, 3] in [-1, 1] to intensities [N].
@@ -140,16 +141,6 @@ def parse_arguments() -> argparse.Namespace:
     if not args.out.parent.is_dir() or args.out.suffix.lower() != ".png":
         parser.error(f"--out must name a .png file in a folder that exists, got {args.out}")
     return args
-
-
-def choose_device(wanted: str | None) -> torch.device:
-    try:
-        myop.myrelu(torch.ones(1, device=wanted or "cuda"))
-    except (RuntimeError, AssertionError) as error:  # no GPU, or torch or myop built without CUDA
-        if wanted:
-            sys.exit(f"Cannot use {wanted}: {error}")
-        return torch.device("cpu")
-    return torch.device(wanted or "cuda")
 
 
 def main() -> None:

@@ -1,0 +1,83 @@
+"""Point clouds for the examples: a LiDAR sweep from a file, or the stereo cloud in scikit-image's wheel."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# KITTI stores x, y, z and reflectance. nuScenes adds the laser's number.
+COLUMNS = {"kitti": 4, "nuscenes": 5}
+
+
+class CloudError(ValueError):
+    """The file is not a cloud that can be used. The message says why."""
+
+
+@dataclass(frozen=True)
+class Cloud:
+    name: str
+    xyz: Tensor  # [N, 3] in metres, with the sensor at the origin and z up
+    values: Tensor  # [N, C] in [0, 1]: colour, or reflectance
+    is_sweep: bool
+
+    def subset(self, points: Tensor) -> "Cloud":
+        return Cloud(self.name, self.xyz[points], self.values[points], self.is_sweep)
+
+    def thinned(self, most_points: int) -> "Cloud":
+        """At most that many points, picked at random but kept in order."""
+        return self.subset(torch.randperm(len(self.xyz))[:most_points].sort().values)
+
+
+def stereo_cloud() -> Cloud:
+    """The Middlebury 2014 motorcycle (Scharstein et al.), from its measured disparity."""
+    try:
+        from skimage import data
+    except ImportError as error:
+        raise CloudError("it needs scikit-image: pip install scikit-image, or pass a .bin file") from error
+    left, _, disparity = data.stereo_motorcycle()
+    focal_length, baseline, disparity_offset, centre = 994.978, 0.193001, 31.086, (311.193, 254.877)
+    rows, columns = np.isfinite(disparity).nonzero()
+    depth = focal_length * baseline / (disparity[rows, columns] + disparity_offset)
+    rays = (
+        np.stack([np.full(len(rows), focal_length), centre[0] - columns, centre[1] - rows], 1) / focal_length
+    )
+    xyz, colours = (
+        torch.from_numpy(array).float() for array in (depth[:, None] * rays, left[rows, columns] / 255)
+    )
+    return Cloud("the stereo motorcycle", xyz, colours, is_sweep=False)
+
+
+def _guess_columns(floats: np.ndarray) -> int:
+    """A size may suit both layouts, so nuScenes is told by its fifth column: whole numbers, and small."""
+    if len(floats) % 5 == 0:
+        lasers = floats[4::5]
+        if np.all((lasers == lasers.round()) & (lasers >= 0) & (lasers < 256)):
+            return COLUMNS["nuscenes"]
+    return COLUMNS["kitti"]
+
+
+def load_sweep(path: Path, layout: str | None = None) -> Cloud:
+    """Points that are not finite are left out."""
+    if path.suffix.lower() != ".bin":
+        raise CloudError("it is not a .bin file from KITTI or nuScenes")
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise CloudError(f"it cannot be read: {error.strerror}") from error
+    floats = np.frombuffer(content, "<f4", len(content) // 4)
+    columns = COLUMNS[layout] if layout else _guess_columns(floats)
+    if len(content) % (4 * columns):
+        raise CloudError(f"its {len(content):,} bytes are not rows of {columns} float32 numbers")
+    rows = floats.reshape(-1, columns)[:, :4]
+    rows = rows[np.isfinite(rows).all(1)]
+    if len(rows) == 0:
+        raise CloudError("it holds no points")
+    if not 1e-3 < np.median(np.abs(rows[:, :3])) < 1e4 or (rows[:, 3] < 0).mean() > 0.01:
+        raise CloudError(
+            f"read as rows of {columns} float32 numbers, it does not hold metres and reflectance"
+        )
+    points = torch.from_numpy(rows)
+    reflectance = points[:, 3:].clamp(min=0)
+    return Cloud(path.name, points[:, :3], reflectance / reflectance.max().clamp(min=1), is_sweep=True)
