@@ -1,0 +1,135 @@
+"""Rows for window attention and the steps on pairs. Backward means every gradient."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+import myop
+from bench import attention_baselines as baselines
+from bench import sweeps
+from bench.attention_baselines import Attend
+from bench.rows import Row, Step, forward
+from bench.sweeps import Scene
+from myop import reference
+
+
+def every_gradient(function: Attend, inputs: Sequence[Tensor], grad: Tensor) -> Step:
+    """A step that returns the gradient to the first input."""
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    return lambda: torch.autograd.grad(function(*leaves), leaves, grad)[0]
+
+
+def _both_steps(
+    work: str, ours: Attend, theirs: dict[str, Attend], inputs: list[Tensor], grad: Tensor
+) -> Iterator[Row]:
+    one_pass = sum(tensor.nbytes for tensor in inputs) + grad.nbytes
+    steps: list[tuple[str, Callable[[Attend], Step], int]] = [
+        ("forward", lambda function: forward(function, *inputs), one_pass),
+        ("forward + backward", lambda function: every_gradient(function, inputs, grad), 3 * one_pass),
+    ]
+    for name, step, least_bytes in steps:
+        # A distance within rounding of an edge may take either radial bin.
+        yield Row(
+            work, name, step(ours), {key: step(f) for key, f in theirs.items()}, least_bytes, tolerance=1e-3
+        )
+
+
+def with_tables(scene: Scene) -> tuple[Attend, list[Tensor]]:
+    (order, offsets), bins, radius = scene.partition, scene.bins, scene.radius
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, table_q: Tensor, table_k: Tensor, table_v: Tensor) -> Tensor:
+        return myop.window_attention(
+            q, k, v, offsets, order, bins, table_q, table_k, table_v, radius, sweeps.RADIAL_STEP
+        )
+
+    return attend, [scene.features() for _ in "qkv"] + [scene.table() for _ in "qkv"]
+
+
+def _rows_with_tables(scene: Scene) -> Iterator[Row]:
+    attend, inputs = with_tables(scene)
+    padded = baselines.padded_with_tables(scene, len(inputs[-1]))
+    yield from _both_steps(
+        f"attention, tables, {scene.name}", attend, {"padded windows": padded}, inputs, scene.features()
+    )
+
+
+def _rows_without_tables(scene: Scene) -> Iterator[Row]:
+    offsets = scene.partition[1]
+    on_gpu = offsets.is_cuda
+    theirs = (
+        {"FlexAttention": baselines.flex(offsets)}
+        if on_gpu
+        else {"padded SDPA": baselines.padded_sdpa(offsets)}
+    )
+    *inputs, grad = (scene.features(torch.bfloat16 if on_gpu else torch.float32) for _ in range(4))
+    yield from _both_steps(
+        f"attention, plain, {scene.name}",
+        lambda q, k, v: myop.window_attention(q, k, v, offsets),
+        theirs,
+        inputs,
+        grad,
+    )
+
+
+def _rows_on_pairs(scene: Scene) -> Iterator[Row]:
+    order, offsets = scene.partition
+    starts, _, queries, keys = myop.precompute_all(offsets.diff())
+    inputs = with_tables(scene)[1]
+    entries = baselines.table_entries(scene, len(inputs[-1]), order[queries], order[keys]).int()
+    queries, keys = queries.int(), keys.int()
+
+    def three_steps(steps: object) -> Attend:
+        score, softmax, mix = (
+            getattr(steps, name)
+            for name in ("dot_prod_with_idx_all", "segment_softmax", "attention_step2_with_rel_pos_value")
+        )
+        return lambda q, k, v, table_q, table_k, table_v: mix(
+            softmax(score(q, k, queries, keys, table_q, table_k, entries), starts),
+            v,
+            starts,
+            keys,
+            table_v,
+            entries,
+        )
+
+    work = f"three steps on pairs, {scene.name}"
+    yield from _both_steps(
+        work, three_steps(myop), {"eager": three_steps(reference)}, inputs, scene.features()
+    )
+
+
+def _rows_of_geometry(scene: Scene) -> Iterator[Row]:
+    xyz, batch, sides = scene.xyz, scene.batch, scene.window_size
+    window_size, bin_size = xyz.new_tensor(sides), xyz.new_tensor(scene.bin_size)
+    yield Row(
+        f"window_partition, {scene.name}",
+        "forward",
+        lambda: myop.window_partition(xyz, batch, sides)[0],
+        {"eager": lambda: baselines.partition(xyz, batch, window_size)[0]},
+        xyz.nbytes + 3 * batch.nbytes,
+        tolerance=0,
+    )
+    yield Row(
+        f"window_bins, {scene.name}",
+        "forward",
+        lambda: scene.bins,
+        {"eager": lambda: ((xyz - xyz.amin(0)) % window_size).div(bin_size, rounding_mode="floor").int()},
+        2 * xyz.nbytes,
+        tolerance=0,
+    )
+
+
+def rows(device: torch.device) -> Iterator[Row]:
+    if not sweeps.paths():
+        print(
+            f"Skipped attention: it needs {' and '.join(sweeps.FILES)} in $MYOP_DATA/data.", file=sys.stderr
+        )
+        return
+    scenes = [sweeps.scene(stage, spherical, device) for stage in sweeps.HEADS for spherical in (False, True)]
+    for make_rows in (_rows_with_tables, _rows_without_tables):
+        for scene in scenes:
+            yield from make_rows(scene)
+    yield from _rows_on_pairs(scenes[0])
+    yield from _rows_of_geometry(scenes[0])
