@@ -73,6 +73,19 @@ def _rows_without_tables(scene: Scene) -> Iterator[Row]:
     )
 
 
+def _row_of_growth(scene: Scene) -> Row:
+    """Its baseline is the scene by itself, so a ratio of 0.1 is linear growth."""
+    larger = scene.repeated(10)
+    attend, inputs = with_tables(scene)
+    grad = scene.features()
+    tenfold = [rows.repeat(10, 1, 1) for rows in inputs[:3]] + inputs[3:]
+    once = every_gradient(attend, inputs, grad)
+    ours = every_gradient(with_tables(larger)[0], tenfold, grad.repeat(10, 1, 1))
+    baseline = {"a tenth of the points": once}
+    work = f"attention, tables, {larger.name}"
+    return Row(work, "forward + backward", ours, baseline, 120 * grad.nbytes, lambda: once().repeat(10, 1, 1))
+
+
 def _rows_on_pairs(scene: Scene) -> Iterator[Row]:
     order, offsets = scene.partition
     starts, _, queries, keys = myop.precompute_all(offsets.diff())
@@ -129,7 +142,8 @@ def rows(device: torch.device) -> Iterator[Row]:
         return
     scenes = [sweeps.scene(stage, spherical, device) for stage in sweeps.HEADS for spherical in (False, True)]
     for make_rows in (_rows_with_tables, _rows_without_tables):
-        for scene in scenes:
+        for scene in [*scenes, scenes[3].with_head_size(32), scenes[3].with_head_size(64)]:
             yield from make_rows(scene)
+    yield _row_of_growth(scenes[2])
     yield from _rows_on_pairs(scenes[0])
     yield from _rows_of_geometry(scenes[0])

@@ -9,6 +9,8 @@ from bench.rows import Result
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results"
 PAGE = ROOT / "docs" / "performance.md"
+# The chart leaves out the rows that vary another, or whose baseline does another job.
+LEFT_OUT = re.compile(r"D = | x 10$|on pairs|stage [15]")
 CHART = ROOT / "docs" / "speedup.png"
 
 
@@ -65,11 +67,12 @@ def page() -> str:
 def _draw_chart() -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure = Figure(figsize=(10, 5), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, device, colour in zip(panels, ["cuda", "cpu"], ["tab:green", "tab:blue"], strict=True):
         families = _load(device)
         rows = [row for _, results in families for row in results if row.step == "forward + backward"]
+        rows = [row for row in rows if not LEFT_OUT.search(row.work)]
         bars = axes.barh([row.work for row in rows], [row.speedup for row in rows], color=colour)
         axes.bar_label(bars, fmt="%.2f", padding=2)
         axes.axvline(1, color="black", linewidth=0.8)

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,6 @@ import myop
 
 FILES = ("kitti_000000.bin", "kitti_000001.bin")
 HEADS = {1: 1, 3: 4, 5: 8}  # of each stage, in either branch
-HEAD_SIZE = 16
 BINS = 24
 RADIAL_STEP = 0.0125
 
@@ -32,6 +31,7 @@ class Scene:
     window_size: list[float]
     heads: int
     spherical: bool
+    head_size: int = 16
 
     @functools.cached_property
     def partition(self) -> tuple[Tensor, Tensor]:
@@ -50,17 +50,21 @@ class Scene:
         return self.xyz[:, 2].contiguous() if self.spherical else None
 
     def features(self, dtype: torch.dtype = torch.float32) -> Tensor:
-        return torch.randn(len(self.xyz), self.heads, HEAD_SIZE, dtype=dtype, device=self.xyz.device)
+        return torch.randn(len(self.xyz), self.heads, self.head_size, dtype=dtype, device=self.xyz.device)
 
     def table(self) -> Tensor:
         length = 2 * BINS - (not self.spherical)
-        return 0.2 * torch.randn(length, 3, self.heads, HEAD_SIZE, device=self.xyz.device)
+        return 0.2 * torch.randn(length, 3, self.heads, self.head_size, device=self.xyz.device)
 
     def repeated(self, times: int) -> "Scene":
         """The same sweeps as a larger batch."""
         batch = torch.cat([self.batch + i * len(FILES) for i in range(times)])
-        name = f"{self.name} x {times}"
-        return Scene(name, self.xyz.repeat(times, 1), batch, self.window_size, self.heads, self.spherical)
+        return replace(self, name=f"{self.name} x {times}", xyz=self.xyz.repeat(times, 1), batch=batch)
+
+    def with_head_size(self, size: int) -> "Scene":
+        """The same channels in fewer heads."""
+        heads = self.heads * self.head_size // size
+        return replace(self, name=f"{self.name}, D = {size}", heads=heads, head_size=size)
 
 
 @functools.cache

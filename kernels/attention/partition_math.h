@@ -29,8 +29,12 @@ MYOP_INLINE int64_t batch_of(const WindowPartitionArgs& args, int64_t i) {
 }
 
 // A whole number that is not negative, or infinity.
+MYOP_INLINE float window_number(float coordinate, float least, float shift, float window_size) {
+  return std::floor((coordinate + shift - least) / window_size);
+}
+
 MYOP_INLINE float window_on_axis(const WindowGrid& grid, int axis, float coordinate, float least) {
-  return std::floor((coordinate + grid.shift[axis] - least) / grid.window_size[axis]);
+  return window_number(coordinate, least, grid.shift[axis], grid.window_size[axis]);
 }
 
 // Sorts as (batch, z, y, x, point), for windows of any number. Such floats sort as their 31 bits do.
@@ -65,27 +69,32 @@ struct WindowKey {
   }
 };
 
+constexpr double kSmallQuotient = 0x1p24;
+
 // fmod(a, b) for a >= 0 and b > 0. Doubles give it exactly, and far faster, while the quotient is small.
+template <bool kKnownSmall>
 MYOP_INLINE float positive_remainder(float a, float b) {
   const double quotient = std::floor(static_cast<double>(a) / b);
-  return quotient < 0x1p24 ? static_cast<float>(a - quotient * b) : std::fmod(a, b);
+  return kKnownSmall || quotient < kSmallQuotient ? static_cast<float>(a - quotient * b) : std::fmod(a, b);
 }
 
-MYOP_INLINE int32_t bin_on_axis(const WindowBinsArgs& args, int axis, float coordinate, float least) {
-  const float inside =
-      positive_remainder(coordinate - least + args.grid.shift[axis], args.grid.window_size[axis]);
-  const float size = args.bin_size[axis];
+template <bool kKnownSmall = false>
+MYOP_INLINE int32_t bin_number(float coordinate, float least, float shift, float window_size,
+                               float bin_size) {
+  const float inside = positive_remainder<kKnownSmall>(coordinate - least + shift, window_size);
   // torch's floor division takes off the remainder, divides, and rounds half down.
-  const float quotient = (inside - positive_remainder(inside, size)) / size;
+  const float quotient = (inside - positive_remainder<kKnownSmall>(inside, bin_size)) / bin_size;
   const float bin = std::floor(quotient) + (quotient - std::floor(quotient) > 0.5F ? 1.F : 0.F);
-  return bin < 0x1p31F ? static_cast<int32_t>(bin) : 0;
+  return static_cast<int32_t>(bin < 0x1p31F ? bin : 0);
 }
 
 MYOP_INLINE void store_bins(const WindowBinsArgs& args, int64_t i, const Coordinates& least) {
   const Coordinates point = point_at(args.grid, i);
   MYOP_UNROLL
   for (int axis = 0; axis < 3; ++axis) {
-    args.bins[3 * i + axis] = is_finite(point) ? bin_on_axis(args, axis, point[axis], least[axis]) : 0;
+    const float coordinate = is_finite(point) ? point[axis] : NAN;
+    args.bins[3 * i + axis] = bin_number(coordinate, least[axis], args.grid.shift[axis],
+                                         args.grid.window_size[axis], args.bin_size[axis]);
   }
 }
 

@@ -8,7 +8,7 @@ namespace myop::kernels::tables {
 
 // The softmax subtracts a reference in place of the running maximum, and moves it only when the two are this
 // many powers of two apart, because every move rescales a histogram.
-constexpr float kMostDrift = 32;
+constexpr float kMostDrift = 24;
 
 template <class Block>
 class PairWarp {

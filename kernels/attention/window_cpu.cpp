@@ -1,15 +1,12 @@
 // Window attention on the CPU. A task copies one head of a window into scratch matrices, and takes its
-// queries a few at a time through small matrix products.
-
-#include <limits>
+// queries a few at a time through small matrix products. Scores are [key][query], so that the softmax has a
+// query in each lane.
 
 #include "kernels/attention/window_tables_cpu.h"
 #include "kernels/common/parallel.h"
 
 namespace myop::kernels {
 namespace {
-
-constexpr int64_t kQueriesPerStep = 16;
 
 // What a point costs by itself, counted in pairs.
 constexpr int64_t kPairsPerPoint = 16;
@@ -82,251 +79,301 @@ struct RowCopier {
 
 // What both directions do: walk over windows, and score queries.
 template <class A>
-class WindowWalker {
- protected:
-  using V = Vec<A>;
-
-  WindowWalker(const WindowAttentionArgs& args, int64_t head)
-      : args_(args),
-        copier_{args, head},
-        log_sums_(static_cast<A*>(args.log_sums) + head * args.points),
-        tables_(args, head),
-        table_q_(tables_.load(args.table_q)),
-        table_k_(tables_.load(args.table_k)),
-        table_v_(tables_.load(args.table_v)) {
-    queries_.resize(kQueriesPerStep, args.channels);
+struct Walker {
+  Walker(const WindowAttentionArgs& args, int64_t head)
+      : args(args),
+        copier{args, head},
+        locator(args),
+        table_q(args, head, args.table_q),
+        table_k(args, head, args.table_k),
+        table_v(args, head, args.table_v) {
+    queries.resize(kQueriesPerStep, args.channels);
   }
 
-  // Calls body(first, last) with the queries of each window that lie between the two positions.
+  // Calls body(begin, end) with the queries of each window that lie between the two positions.
   template <class Body>
   void for_each_window(int64_t begin, int64_t end, const Body& body) {
-    for (int64_t window = find_segment(args_.offsets, args_.windows, begin); args_.offsets[window] < end;
+    for (int64_t window = find_segment(args.offsets, args.windows, begin); args.offsets[window] < end;
          ++window) {
-      start_ = args_.offsets[window];
-      size_ = args_.offsets[window + 1] - start_;
-      if (size_ == 0) continue;
+      start = args.offsets[window];
+      size = args.offsets[window + 1] - start;
+      if (size == 0) continue;
       load_window();
-      body(std::max<int64_t>(begin - start_, 0), std::min(end - start_, size_));
+      body(std::max<int64_t>(begin - start, 0), std::min(end - start, size));
     }
   }
 
-  void transpose(Matrix<A>& to, const Matrix<A>& from) const {
-    to.resize(args_.channels, size_);
-    const int64_t stride = from.stride();
-    for (int64_t c = 0, channels = args_.channels, size = size_; c < channels; ++c) {
-      A* column = to[c];
-      const A* source = from[0] + c;
-      V(0).store(column + to.stride() - V::size());
-      for (int64_t j = 0; j < size; ++j) column[j] = source[j * stride];
+  // Calls body() for each step, once `weights` holds the products of its queries with the keys. The rows of
+  // `upcoming` are prefetched about a window ahead.
+  template <class Body>
+  void for_each_step(int64_t begin, int64_t end, std::initializer_list<HeadRows> upcoming, const Body& body) {
+    for (first = begin; first < end; first += kQueriesPerStep) {
+      count = std::min<int64_t>(kQueriesPerStep, end - first);
+      prefetch_rows(upcoming);
+      copier.load(queries, args.q, step_points(), count, static_cast<A>(args.scale));
+      multiply_all(weights, keys, queries);
+      body();
     }
   }
 
-  void start_scores(int64_t first, int64_t count) {
-    copier_.load(queries_, args_.q, &points_[first], count, static_cast<A>(args_.scale));
-    multiply<false>(weights_, Factor<A>::of(queries_), key_columns_, count, args_.channels);
+  // products[j][i] = window_rows[j] . step_rows[i]
+  void multiply_all(Matrix<A>& products, const Matrix<A>& window_rows, const Matrix<A>& step_rows) {
+    columns.transpose(step_rows, count, args.channels);
+    products.resize(size, count);
+    multiply<false>(products, Factor<A>::of(window_rows), columns, size, args.channels);
   }
 
-  // Adds the tables' terms to row i of the scores, and leaves the tables at its query.
-  void finish_scores(int64_t i, int64_t query) {
-    if (args_.table_length > 0) tables_.locate(query);
-    if (args_.table_q != nullptr || args_.table_k != nullptr) {
-      tables_.add_dots(weights_[i], [&](int64_t j, int64_t c) MYOP_INLINE_LAMBDA {
-        return multiply_add(V::loadu(queries_[i] + c), tables_.lookup(table_q_[0], j, c),
-                            V::loadu(keys_[j] + c) * tables_.lookup(table_k_[0], j, c));
-      });
-    }
-    A* last = weights_[i] + weights_.stride() - V::size();
-    V::blendv(V::loadu(last), V(-std::numeric_limits<A>::infinity()), padding_).store(last);
+  template <class Body>
+  MYOP_INLINE void for_each_pair(const Body& body) const {
+    locator.for_each_pair(first, count, size, body);
   }
 
-  const WindowAttentionArgs& args_;
-  RowCopier<A> copier_;
-  A* log_sums_;
-  WindowTables<A> tables_;
-  Matrix<A> table_q_, table_k_, table_v_;
+  const int64_t* step_points() const { return &points[first]; }
+  A* step_log_sums() const {
+    return static_cast<A*>(args.log_sums) + copier.head * args.points + start + first;
+  }
 
-  int64_t start_ = 0;
-  int64_t size_ = 0;
-  std::vector<int64_t> points_;
-  Matrix<A> keys_, key_columns_, values_;
-  Matrix<A> queries_, weights_;  // of one step
+  const WindowAttentionArgs& args;
+  RowCopier<A> copier;
+  PairLocator locator;
+  HeadTable<A> table_q, table_k, table_v;
+  const bool has_tables = args.table_length > 0;
+
+  // The window.
+  int64_t start = 0;
+  int64_t size = 0;
+  std::vector<int64_t> points;
+  Matrix<A> keys, values;
+
+  // The step, within the window.
+  int64_t first = 0;
+  int64_t count = 0;
+  Matrix<A> queries, weights;
 
  private:
   void load_window() {
-    points_.resize(size_);
-    for (int64_t j = 0; j < size_; ++j) points_[j] = args_.order ? args_.order[start_ + j] : start_ + j;
-    prefetch_rows();
-    weights_.resize(kQueriesPerStep, size_);
-    padding_ = V::arange(0, 1) >= V(static_cast<A>(size_ + V::size() - weights_.stride()));
-    keys_.resize(weights_.stride(), args_.channels);
-    values_.resize(size_, args_.channels);
-    copier_.load(keys_, args_.k, points_.data(), size_);
-    copier_.load(values_, args_.v, points_.data(), size_);
-    transpose(key_columns_, keys_);
-    if (args_.table_length == 0) return;
-    std::fill(keys_[size_], keys_[weights_.stride()], A{0});
-    tables_.enter_window(points_, keys_.stride());
+    points.resize(size);
+    for (int64_t j = 0; j < size; ++j) points[j] = args.order ? args.order[start + j] : start + j;
+    keys.resize(size, args.channels);
+    values.resize(size, args.channels);
+    copier.load(keys, args.k, points.data(), size);
+    copier.load(values, args.v, points.data(), size);
+    if (!has_tables) return;
+    locator.enter_window(points);
+    table_k.multiply_with(keys, size);
   }
 
-  // Small windows would otherwise wait for memory.
-  void prefetch_rows() {
-    constexpr int64_t kAhead = 32;
-    copier_.dispatch([&]<class T>() {
-      const int64_t end = std::min(start_ + size_ + kAhead, args_.points);
-      for (prefetched_ = std::max(prefetched_, start_ + size_); prefetched_ < end; ++prefetched_) {
-        const int64_t point = args_.order ? args_.order[prefetched_] : prefetched_;
-        for (const HeadRows* rows : {&args_.q, &args_.k, &args_.v}) {
-          prefetch(rows->row<T>(point, copier_.head), args_.channels * int64_t{sizeof(T)});
+  void prefetch_rows(std::initializer_list<HeadRows> upcoming) {
+    constexpr int64_t kPointsAhead = 32;
+    prefetched = std::max(prefetched, start + size);
+    const int64_t end = std::min(
+        {start + size + first + count + kPointsAhead, prefetched + count + kPointsAhead, args.points});
+    copier.dispatch([&]<class T>() {
+      for (; prefetched < end; ++prefetched) {
+        const int64_t point = args.order ? args.order[prefetched] : prefetched;
+        for (const HeadRows& rows : upcoming) {
+          if (rows.data != nullptr)
+            prefetch(rows.row<T>(point, copier.head), args.channels * int64_t{sizeof(T)});
         }
       }
     });
   }
 
-  V padding_;  // the lanes of a row's last vector that stand for no key
-  int64_t prefetched_ = 0;
+  Matrix<A> columns;
+  int64_t prefetched = 0;
 };
 
+HeadRows contiguous_rows(const WindowAttentionArgs& args, const void* data) {
+  return {data, args.heads * args.channels, args.channels};
+}
+
 template <class A>
-class Forward : WindowWalker<A> {
+class Forward {
   using V = Vec<A>;
-  using Base = WindowWalker<A>;
-  using Base::args_, Base::copier_, Base::tables_, Base::weights_, Base::size_;
 
  public:
-  Forward(const WindowAttentionArgs& args, int64_t head) : Base(args, head) {
-    results_.resize(kQueriesPerStep, args.channels);
-  }
+  Forward(const WindowAttentionArgs& args, int64_t head) : args_(args), walker_(args, head) {}
 
   void run(int64_t begin, int64_t end) {
-    this->for_each_window(begin, end, [&](int64_t first, int64_t last) {
-      for (; first < last; first += kQueriesPerStep) step(first, std::min(kQueriesPerStep, last - first));
+    walker_.for_each_window(begin, end, [&](int64_t first, int64_t last) {
+      walker_.for_each_step(first, last, {args_.q, args_.k, args_.v, contiguous_rows(args_, args_.out)},
+                            [&] { step(); });
     });
   }
 
  private:
-  void step(int64_t first, int64_t count) {
-    std::array<A, kQueriesPerStep> totals;
-    this->start_scores(first, count);
-    std::fill(results_[0], results_[count], A{0});
-    for (int64_t i = 0; i < count; ++i) {
-      this->finish_scores(i, first + i);
-      const A peak = exponentiate(weights_[i], totals[i]);
-      this->log_sums_[this->start_ + first + i] = peak + std::log(totals[i]);
-      if (args_.table_v != nullptr) tables_.gather(results_[i], weights_[i], this->table_v_[0]);
+  void step() {
+    const int64_t count = walker_.count;
+    A* weights = walker_.weights[0];
+    const int64_t stride = walker_.weights.stride();
+    if (args_.table_q != nullptr || args_.table_k != nullptr) {
+      const PerRow<A> by_query = walker_.table_q.multiply_with(walker_.queries, count);
+      const PerRow<A> by_key = walker_.table_k.products();
+      walker_.for_each_pair([=](int64_t i, int64_t j, const PairRows& rows) MYOP_INLINE_LAMBDA {
+        weights[j * stride + i] += by_query.sum(i, rows) + by_key.sum(j, rows);
+      });
     }
-    multiply<true>(results_, Factor<A>::of(weights_), this->values_, count, size_);
-    copier_.store(args_.out, results_, &this->points_[first], count,
-                  [&](int64_t i) { return 1 / totals[i]; });
+    for (int64_t i = 0; i < count; i += V::size()) exponentiate(i);
+    for (int64_t i = 0; i < count; ++i) walker_.step_log_sums()[i] = peaks_[i] + std::log(totals_[i]);
+
+    results_.resize(count, args_.channels);
+    multiply<false>(results_, Factor<A>::transposed(walker_.weights), walker_.values, count, walker_.size);
+    if (args_.table_v != nullptr) {
+      walker_.table_v.clear_histograms(count);
+      walker_.for_each_pair(
+          [=, histograms = walker_.table_v.histograms()](int64_t i, int64_t j, const PairRows& rows)
+              MYOP_INLINE_LAMBDA { histograms.add(i, rows, weights[j * stride + i]); });
+      walker_.table_v.add_rows_to(results_, count);
+    }
+    walker_.copier.store(args_.out, results_, walker_.step_points(), count,
+                         [&](int64_t i) { return 1 / totals_[i]; });
   }
 
-  // Returns the greatest score, which it has subtracted.
-  A exponentiate(A* scores, A& total) const {
-    const int64_t size = weights_.stride();
-    const auto greater = [](const V& a, const V& b) { return at::vec::clamp_min(a, b); };
-    V peaks = V::loadu(scores);
-    for (int64_t j = V::size(); j < size; j += V::size()) peaks = greater(peaks, V::loadu(scores + j));
-    const A peak = at::vec::vec_reduce_all<A>(greater, peaks);
-    V sums(0);
-    for (int64_t j = 0; j < size; j += V::size()) {
-      const V weights = exp_of_negative(V::loadu(scores + j) - V(peak));
-      weights.store(scores + j);
-      sums += weights;
+  // For a vector of queries, from i on.
+  void exponentiate(int64_t i) {
+    const int64_t stride = walker_.weights.stride();
+    A* begin = walker_.weights[0] + i;
+    const A* end = begin + walker_.size * stride;
+    V peak = V::loadu(begin);
+    for (const A* scores = begin; scores != end; scores += stride)
+      peak = at::vec::clamp_min(peak, V::loadu(scores));
+    V total(0);
+    for (A* scores = begin; scores != end; scores += stride) {
+      const V weights = exp_of_negative(V::loadu(scores) - peak);
+      weights.store(scores);
+      total += weights;
     }
-    total = at::vec::vec_reduce_all<A>(std::plus<V>(), sums);
-    return peak;
+    peak.store(&peaks_[i]);
+    total.store(&totals_[i]);
   }
 
+  const WindowAttentionArgs& args_;
+  Walker<A> walker_;
   Matrix<A> results_;
+  std::array<A, kQueriesPerStep> peaks_{};
+  std::array<A, kQueriesPerStep> totals_{};
 };
 
 template <class A>
-class Backward : WindowWalker<A> {
+class Backward {
   using V = Vec<A>;
-  using Base = WindowWalker<A>;
-  using Base::args_, Base::copier_, Base::tables_, Base::weights_, Base::size_, Base::points_, Base::queries_,
-      Base::keys_;
 
  public:
-  Backward(const WindowAttentionGradArgs& args, int64_t head)
-      : Base(args.forward, head),
-        grads_(args),
-        grad_table_q_(tables_.load(nullptr)),
-        grad_table_k_(tables_.load(nullptr)),
-        grad_table_v_(tables_.load(nullptr)) {
-    for (Matrix<A>* rows : {&grad_outs_, &outs_, &grad_queries_})
-      rows->resize(kQueriesPerStep, args_.channels);
+  Backward(const WindowAttentionGradArgs& grads, int64_t head)
+      : grads_(grads), args_(grads.forward), walker_(args_, head) {
+    grad_outs_.resize(kQueriesPerStep, args_.channels);
+    outs_.resize(kQueriesPerStep, args_.channels);
   }
 
   void run(int64_t copy, int64_t begin, int64_t end) {
-    this->for_each_window(begin, end, [&](int64_t, int64_t) {
-      this->transpose(value_columns_, this->values_);
-      grad_scores_.resize(kQueriesPerStep, size_);
-      grad_keys_.resize_to_zeros(size_, args_.channels);
-      grad_values_.resize_to_zeros(size_, args_.channels);
-      for (int64_t first = 0; first < size_; first += kQueriesPerStep)
-        step(first, std::min(kQueriesPerStep, size_ - first));
-      const auto one = [](int64_t) { return A{1}; };
-      if (grads_.grad_k != nullptr) copier_.store(grads_.grad_k, grad_keys_, points_.data(), size_, one);
-      if (grads_.grad_v != nullptr) copier_.store(grads_.grad_v, grad_values_, points_.data(), size_, one);
+    const auto rows = [&](const void* data) { return contiguous_rows(args_, data); };
+    walker_.for_each_window(begin, end, [&](int64_t, int64_t size) {
+      grad_keys_.resize_to_zeros(size, args_.channels);
+      grad_values_.resize_to_zeros(size, args_.channels);
+      walker_.table_k.clear_histograms(size);
+      walker_.for_each_step(0, size,
+                            {args_.q, args_.k, args_.v, grads_.grad_out, rows(args_.out), rows(grads_.grad_q),
+                             rows(grads_.grad_k), rows(grads_.grad_v)},
+                            [&] { step(); });
+      finish_window(size);
     });
-    tables_.store(grad_table_q_, grads_.grad_table_q, copy);
-    tables_.store(grad_table_k_, grads_.grad_table_k, copy);
-    tables_.store(grad_table_v_, grads_.grad_table_v, copy);
+    walker_.table_q.store_gradient(grads_.grad_table_q, copy);
+    walker_.table_k.store_gradient(grads_.grad_table_k, copy);
+    walker_.table_v.store_gradient(grads_.grad_table_v, copy);
   }
 
  private:
-  void step(int64_t first, int64_t count) {
-    this->start_scores(first, count);
-    copier_.load(grad_outs_, grads_.grad_out, &points_[first], count);
-    copier_.load(outs_, {args_.out, args_.heads * args_.channels, args_.channels}, &points_[first], count);
-    multiply<false>(grad_scores_, Factor<A>::of(grad_outs_), value_columns_, count, args_.channels);
-    std::fill(grad_queries_[0], grad_queries_[count], A{0});
-    for (int64_t i = 0; i < count; ++i) {
-      this->finish_scores(i, first + i);
-      differentiate_softmax(i, this->log_sums_[this->start_ + first + i]);
-      differentiate_tables(i);
-    }
+  void step() {
+    const int64_t count = walker_.count;
+    const int64_t size = walker_.size;
+    walker_.copier.load(grad_outs_, grads_.grad_out, walker_.step_points(), count);
+    walker_.copier.load(outs_, contiguous_rows(args_, args_.out), walker_.step_points(), count);
+    walker_.multiply_all(grad_scores_, walker_.values, grad_outs_);
+    if (walker_.has_tables) add_table_terms();
+    differentiate_softmax();
+    if (walker_.has_tables) fill_histograms();
+
     if (grads_.grad_k != nullptr)
-      multiply<true>(grad_keys_, Factor<A>::transposed(grad_scores_), queries_, size_, count);
+      multiply<true>(grad_keys_, Factor<A>::of(grad_scores_), walker_.queries, size, count);
     if (grads_.grad_v != nullptr)
-      multiply<true>(grad_values_, Factor<A>::transposed(weights_), grad_outs_, size_, count);
+      multiply<true>(grad_values_, Factor<A>::of(walker_.weights), grad_outs_, size, count);
+    if (grads_.grad_table_q != nullptr) walker_.table_q.add_to_gradient(walker_.queries, count);
+    if (grads_.grad_table_v != nullptr) walker_.table_v.add_to_gradient(grad_outs_, count);
     if (grads_.grad_q == nullptr) return;
-    multiply<true>(grad_queries_, Factor<A>::of(grad_scores_), keys_, count, size_);
-    copier_.store(grads_.grad_q, grad_queries_, &points_[first], count,
-                  [&](int64_t) { return static_cast<A>(args_.scale); });
+    grad_queries_.resize(count, args_.channels);
+    multiply<false>(grad_queries_, Factor<A>::transposed(grad_scores_), walker_.keys, count, size);
+    walker_.table_q.add_rows_to(grad_queries_, count);
+    walker_.copier.store(grads_.grad_q, grad_queries_, walker_.step_points(), count,
+                         [&](int64_t) { return static_cast<A>(args_.scale); });
   }
 
-  void differentiate_softmax(int64_t i, A log_sum) {
-    A* weights = weights_[i];
-    A* grads = grad_scores_[i];
-    if (args_.table_v != nullptr) {
-      tables_.add_dots(grads, [&](int64_t j, int64_t c) MYOP_INLINE_LAMBDA {
-        return V::loadu(grad_outs_[i] + c) * tables_.lookup(this->table_v_[0], j, c);
-      });
+  void add_table_terms() {
+    const PerRow<A> by_query = walker_.table_q.multiply_with(walker_.queries, walker_.count);
+    const PerRow<A> by_grad = walker_.table_v.multiply_with(grad_outs_, walker_.count);
+    const PerRow<A> by_key = walker_.table_k.products();
+    A* scores = walker_.weights[0];
+    A* grads = grad_scores_[0];
+    walker_.for_each_pair([=, stride = grad_scores_.stride()](int64_t i, int64_t j, const PairRows& rows)
+                              MYOP_INLINE_LAMBDA {
+                                scores[j * stride + i] += by_query.sum(i, rows) + by_key.sum(j, rows);
+                                grads[j * stride + i] += by_grad.sum(i, rows);
+                              });
+  }
+
+  void differentiate_softmax() {
+    std::array<A, kQueriesPerStep> log_sums{};
+    std::array<A, kQueriesPerStep> means{};
+    for (int64_t i = 0; i < walker_.count; ++i) {
+      log_sums[i] = walker_.step_log_sums()[i];
+      means[i] = dot_rows(AnyRow<A>{outs_.stride()}, std::array<const A*, 1>{outs_[i]}, grad_outs_[i])[0];
     }
-    const V mean(dot_rows(AnyRow<A>{outs_.stride()}, std::array<const A*, 1>{outs_[i]}, grad_outs_[i])[0]);
-    for (int64_t j = 0, size = weights_.stride(); j < size; j += V::size()) {
-      const V weight = exp_of_negative(V::loadu(weights + j) - V(log_sum));
-      weight.store(weights + j);
-      (weight * (V::loadu(grads + j) - mean)).store(grads + j);
+    A* weights = walker_.weights[0];
+    A* grads = grad_scores_[0];
+    const int64_t stride = grad_scores_.stride();
+    const int64_t end = walker_.size * stride;
+    for (int64_t first = 0; first < stride; first += V::size()) {
+      const V log_sum = V::loadu(&log_sums[first]);
+      const V mean = V::loadu(&means[first]);
+      for (int64_t i = first; i < end; i += stride) {
+        const V weight = exp_of_negative(V::loadu(weights + i) - log_sum);
+        weight.store(weights + i);
+        (weight * (V::loadu(grads + i) - mean)).store(grads + i);
+      }
     }
   }
 
-  void differentiate_tables(int64_t i) {
-    const A* grads = grad_scores_[i];
-    if (grads_.grad_q != nullptr && args_.table_q != nullptr)
-      tables_.gather(grad_queries_[i], grads, this->table_q_[0]);
-    if (grads_.grad_k != nullptr && args_.table_k != nullptr)
-      tables_.gather_each(grad_keys_[0], grads, this->table_k_[0]);
-    if (grads_.grad_table_q != nullptr) tables_.scatter(grad_table_q_[0], grads, queries_[i], 0);
-    if (grads_.grad_table_k != nullptr) tables_.scatter(grad_table_k_[0], grads, keys_[0], keys_.stride());
-    if (grads_.grad_table_v != nullptr) tables_.scatter(grad_table_v_[0], weights_[i], grad_outs_[i], 0);
+  void fill_histograms() {
+    walker_.table_q.clear_histograms(walker_.count);
+    walker_.table_v.clear_histograms(walker_.count);
+    const PerRow<A> of_queries = walker_.table_q.histograms();
+    const PerRow<A> of_keys = walker_.table_k.histograms();
+    const PerRow<A> of_values = walker_.table_v.histograms();
+    const A* weights = walker_.weights[0];
+    const A* grads = grad_scores_[0];
+    walker_.for_each_pair([=, stride = grad_scores_.stride()](int64_t i, int64_t j, const PairRows& rows)
+                              MYOP_INLINE_LAMBDA {
+                                const A grad = grads[j * stride + i];
+                                of_values.add(i, rows, weights[j * stride + i]);
+                                of_queries.add(i, rows, grad);
+                                of_keys.add(j, rows, grad);
+                              });
+  }
+
+  void finish_window(int64_t size) {
+    const auto one = [](int64_t) { return A{1}; };
+    if (grads_.grad_table_k != nullptr) walker_.table_k.add_to_gradient(walker_.keys, size);
+    if (grads_.grad_v != nullptr)
+      walker_.copier.store(grads_.grad_v, grad_values_, walker_.points.data(), size, one);
+    if (grads_.grad_k == nullptr) return;
+    walker_.table_k.add_rows_to(grad_keys_, size);
+    walker_.copier.store(grads_.grad_k, grad_keys_, walker_.points.data(), size, one);
   }
 
   const WindowAttentionGradArgs& grads_;
-  Matrix<A> grad_table_q_, grad_table_k_, grad_table_v_;
-  Matrix<A> value_columns_, grad_keys_, grad_values_;
-  Matrix<A> grad_outs_, outs_, grad_scores_, grad_queries_;  // of one step
+  const WindowAttentionArgs& args_;
+  Walker<A> walker_;
+  Matrix<A> grad_keys_, grad_values_;                        // of the window
+  Matrix<A> grad_outs_, outs_, grad_scores_, grad_queries_;  // of the step
 };
 
 }  // namespace
@@ -334,8 +381,8 @@ class Backward : WindowWalker<A> {
 template <>
 void window_attention(ThisCpu, const WindowAttentionArgs& args) {
   constexpr int64_t kPointsPerPart = 256;
-  constexpr int64_t kMostParts = 256;
-  const int64_t parts = std::min(ceil_div(args.points, kPointsPerPart), kMostParts);
+  constexpr int64_t kMostTasks = 128;
+  const int64_t parts = std::min(ceil_div(args.points, kPointsPerPart), ceil_div(kMostTasks, args.heads));
   dispatch_floating(args.dtype, [&]<class T>() {
     for_each_part(args, parts, /*whole_windows=*/false,
                   [&](int64_t, int64_t head, int64_t begin, int64_t end) {

@@ -189,13 +189,14 @@ void run_pass(Cuda cuda, const PassArgs& args, bool tiled) {
   if (tables_pass_fits(args)) return run_tables_pass(cuda, args);
 
   // The value table's gradient has a histogram of its own, and so may fit in a pass of its own.
+  PassArgs values = args;
+  values.results = {};
+  values.table_grads[0] = nullptr;
   PassArgs rest = args;
   rest.table_grads[1] = nullptr;
-  if (!tables_pass_fits(rest)) return run_general_pass(cuda, args);
-  run_pass(cuda, rest, tiled);
-  rest.results = {};
-  rest.table_grads = {nullptr, args.table_grads[1]};
-  run_pass(cuda, rest, tiled);
+  if (!tables_pass_fits(values) || !tables_pass_fits(rest)) return run_general_pass(cuda, args);
+  run_tables_pass(cuda, values);
+  run_tables_pass(cuda, rest);
 }
 
 void describe_softmaxes(Cuda cuda, const WindowAttentionGradArgs& args, const PassArgs& pass) {

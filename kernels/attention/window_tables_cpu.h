@@ -1,7 +1,7 @@
-// One head's position tables on the CPU, as a query sees them from its window.
+// One head's position tables on the CPU.
 //
-// Every pair reads its three rows directly. The tables fit in the first-level cache, and a row is a vector or
-// a few, so making the products beforehand, as CUDA does, would save little.
+// As on CUDA, a point is multiplied with all the rows of a table at once, and a pair looks up three products.
+// The other way, a point sums its pairs' weights by row, and that histogram is multiplied with the table.
 #pragma once
 
 #include <vector>
@@ -13,160 +13,168 @@
 namespace myop::kernels {
 inline namespace CPU_CAPABILITY {
 
-template <class A>
-class WindowTables {
-  using V = Vec<A>;
-  static constexpr int kLanes = V::size();
+constexpr int kQueriesPerStep = 48;
+constexpr int kQueriesAtOnce = 16;  // whose rows are found together
 
+// Row 3 r + a of a table is its entry r on axis a.
+using PairRows = std::array<int32_t, 3>;
+
+// Finds the rows that a step's queries take with one key after another.
+class PairLocator {
  public:
-  WindowTables(const WindowAttentionArgs& args, int64_t head) : args_(args), head_(head) {}
+  explicit PairLocator(const WindowAttentionArgs& args) : args_(args) {}
 
-  // A missing table is zeros.
-  Matrix<A> load(const void* table) const {
-    Matrix<A> rows;
-    rows.resize_to_zeros(3 * int64_t{args_.table_length}, args_.channels);
-    for (int64_t row = 0; table != nullptr && row < 3 * int64_t{args_.table_length}; ++row) {
-      rows.load_row(row, static_cast<const A*>(table) + row_start(row), args_.channels);
+  // The points are padded with copies of the last, so that the last queries fill a vector too.
+  void enter_window(const std::vector<int64_t>& points) {
+    const int64_t size = std::ssize(points);
+    const int64_t padded = size + kQueriesAtOnce - 1;
+    bins_.resize(3, padded);
+    radii_.resize(1, padded);
+    wide_radii_.resize(1, padded);
+    for (int axis = 0; axis < 3; ++axis) {
+      copy(bins_[axis], size,
+           [&](int64_t j) { return static_cast<int32_t>(args_.bins[3 * points[j] + axis]); });
     }
-    return rows;
+    if (args_.radius != nullptr && args_.wide_radius) {
+      copy(wide_radii_[0], size,
+           [&](int64_t j) { return static_cast<const double*>(args_.radius)[points[j]]; });
+    } else if (args_.radius != nullptr) {
+      copy(radii_[0], size, [&](int64_t j) { return static_cast<const float*>(args_.radius)[points[j]]; });
+    }
   }
 
-  void store(const Matrix<A>& rows, void* table, int64_t copy) const {
-    const int64_t count = 3 * int64_t{args_.table_length};
-    for (int64_t row = 0; table != nullptr && row < count; ++row) {
-      rows.store_row(row, static_cast<A*>(table) + row_start(copy * count + row), args_.channels);
-    }
-  }
-
-  // The keys are padded to whole vectors with copies of the last.
-  void enter_window(const std::vector<int64_t>& points, int64_t stride) {
-    stride_ = stride;
-    keys_ = static_cast<int64_t>(points.size());
-    padded_ = ceil_div<int64_t>(keys_, V::size()) * V::size();
-    bins_.resize(3, padded_);
-    starts_.resize(3, padded_);
-    radii_.resize(1, padded_);
-    wide_radii_.resize(1, padded_);
-    for (int64_t j = 0; j < padded_; ++j) {
-      const int64_t point = points[std::min(j, keys_ - 1)];
-      for (int axis = 0; axis < 3; ++axis)
-        bins_[axis][j] = static_cast<int32_t>(args_.bins[3 * point + axis]);
-      if (args_.radius == nullptr) continue;
-      if (args_.wide_radius) {
-        wide_radii_[0][j] = static_cast<const double*>(args_.radius)[point];
-      } else {
-        radii_[0][j] = static_cast<const float*>(args_.radius)[point];
+  // Calls body(i, j, rows) for the step's query i and the window's key j.
+  template <class Body>
+  MYOP_INLINE void for_each_pair(int64_t first, int64_t queries, int64_t keys, const Body& body) const {
+    // A few keys at a time, so that their rows have reached the cache before they are read.
+    constexpr int64_t kKeysAtOnce = 8;
+    alignas(64) std::array<KeyRows, kKeysAtOnce> rows;
+    for (int64_t query = 0; query < queries; query += kQueriesAtOnce) {
+      const int64_t lanes = std::min<int64_t>(kQueriesAtOnce, queries - query);
+      for (int64_t key = 0; key < keys; key += kKeysAtOnce) {
+        const int64_t count = std::min(kKeysAtOnce, keys - key);
+        locate(rows.data(), first + query, key, count);
+        for (int64_t j = 0; j < count; ++j) {
+          for (int64_t i = 0; i < lanes; ++i)
+            body(query + i, key + j, PairRows{rows[j][0][i], rows[j][1][i], rows[j][2][i]});
+        }
       }
     }
-  }
-
-  // Finds the rows of this query's pairs, for the functions below.
-  void locate(int64_t query) {
-    for (int axis = 0; axis < (args_.radius == nullptr ? 3 : 2); ++axis) {
-      const int32_t* bins = bins_[axis];
-      const LinearAxis<true> own(bins[query], args_.table_length);
-      locate_on(axis, [=](int64_t j) { return own.entry(bins[j]); });
-    }
-    const auto locate_radially = [&](const auto* radii, auto steps) {
-      locate_on(2, [=, own = radii[query], length = args_.table_length](int64_t j) {
-        return radial_entry(own - radii[j], steps, length);
-      });
-    };
-    if (args_.radius != nullptr && args_.wide_radius) locate_radially(wide_radii_[0], wide_steps_per_unit_);
-    if (args_.radius != nullptr && !args_.wide_radius) locate_radially(radii_[0], steps_per_unit_);
-  }
-
-  // T(j): the sum of key j's three rows, from channel c on.
-  MYOP_INLINE V lookup(const A* table, int64_t j, int64_t c) const {
-    return V::loadu(table + c + starts_[0][j]) + V::loadu(table + c + starts_[1][j]) +
-           V::loadu(table + c + starts_[2][j]);
-  }
-
-  // dots[j] gains the sum of all the lanes of terms(j, c) over the channels.
-  template <class Terms>
-  MYOP_INLINE void add_dots(A* dots, const Terms& terms) const {
-    for (int64_t first = 0; first < padded_; first += V::size()) {
-      std::array<V, V::size()> sums;
-      MYOP_UNROLL
-      for (int j = 0; j < kLanes; ++j) sums[j] = terms(first + j, 0);
-      for (int64_t c = V::size(); c < stride_; c += V::size()) {
-        MYOP_UNROLL
-        for (int j = 0; j < kLanes; ++j) sums[j] += terms(first + j, c);
-      }
-      (V::loadu(dots + first) + V::loadu(fold_lanes<V::size()>(sums).data())).store(dots + first);
-    }
-  }
-
-  // row += the sum of weights[j] T(j)
-  void gather(A* row, const A* weights, const A* table) const {
-    for (int64_t c = 0; c < stride_; c += V::size()) {
-      V even = V::loadu(row + c);
-      V odd(0);
-      int64_t j = 0;
-      for (; j + 1 < keys_; j += 2) {
-        even = multiply_add(V(weights[j]), lookup(table, j, c), even);
-        odd = multiply_add(V(weights[j + 1]), lookup(table, j + 1, c), odd);
-      }
-      if (j < keys_) even = multiply_add(V(weights[j]), lookup(table, j, c), even);
-      (even + odd).store(row + c);
-    }
-  }
-
-  // rows[j] += weights[j] T(j)
-  void gather_each(A* rows, const A* weights, const A* table) const {
-    for_each_pair([=](int64_t j, int64_t c, const Starts& starts, int64_t stride) MYOP_INLINE_LAMBDA {
-      const V sum =
-          V::loadu(table + c + starts[0]) + V::loadu(table + c + starts[1]) + V::loadu(table + c + starts[2]);
-      multiply_add(V(weights[j]), sum, V::loadu(rows + j * stride + c)).store(rows + j * stride + c);
-    });
-  }
-
-  // Key j's three rows gain weights[j] times the row at rows + j * row_stride.
-  void scatter(A* table, const A* weights, const A* rows, int64_t row_stride) const {
-    for_each_pair([=](int64_t j, int64_t c, const Starts& starts, int64_t) MYOP_INLINE_LAMBDA {
-      const V term = V(weights[j]) * V::loadu(rows + j * row_stride + c);
-      MYOP_UNROLL
-      for (const int64_t start : starts) (V::loadu(table + c + start) + term).store(table + c + start);
-    });
   }
 
  private:
-  using Starts = std::array<int64_t, 3>;
+  using KeyRows = std::array<std::array<int32_t, kQueriesAtOnce>, 3>;
 
-  int64_t row_start(int64_t row) const { return (row * args_.heads + head_) * args_.channels; }
-
-  template <class Entry>
-  MYOP_INLINE void locate_on(int axis, const Entry& entry) {
-    int64_t* __restrict starts = starts_[axis];
-    const int64_t stride = stride_;
-    for (int64_t first = 0, end = padded_; first < end; first += V::size()) {
-      for (int64_t j = first; j < first + V::size(); ++j)
-        starts[j] = static_cast<uint32_t>(3 * entry(j) + axis) * stride;
-    }
+  template <class Value, class Source>
+  static void copy(Value* to, int64_t size, const Source& source) {
+    for (int64_t j = 0; j < size; ++j) to[j] = source(j);
+    std::fill_n(to + size, kQueriesAtOnce - 1, to[size - 1]);
   }
 
-  // The members are copied, because the compiler must assume that a vector store changes them.
-  template <class Body>
-  MYOP_INLINE void for_each_pair(const Body& body) const {
-    const std::array<const int64_t*, 3> starts{starts_[0], starts_[1], starts_[2]};
-    const int64_t stride = stride_;
-    const int64_t keys = keys_;
-    for (int64_t c = 0; c < stride; c += V::size()) {
-      for (int64_t j = 0; j < keys; ++j) body(j, c, {starts[0][j], starts[1][j], starts[2][j]}, stride);
+  void locate(KeyRows* __restrict rows, int64_t first_query, int64_t first_key, int64_t keys) const {
+    const int32_t length = args_.table_length;
+    const auto on_axis = [&](int axis, const auto* values, const auto& entry_from) MYOP_INLINE_LAMBDA {
+      for (int64_t j = 0; j < keys; ++j) {
+        const auto entry = entry_from(values[first_key + j]);
+        MYOP_KEEP_LOOP
+        for (int i = 0; i < kQueriesAtOnce; ++i) rows[j][axis][i] = 3 * entry(values[first_query + i]) + axis;
+      }
+    };
+    for (int axis = 0; axis < (args_.radius == nullptr ? 3 : 2); ++axis) {
+      on_axis(axis, bins_[axis], [=](int32_t key) {
+        return [own = LinearAxis<false>(key, length)](int32_t query) { return own.entry(query); };
+      });
     }
+    const auto radially = [=](auto steps) {
+      return [=](auto key) { return [=](auto query) { return radial_entry(query - key, steps, length); }; };
+    };
+    if (args_.radius != nullptr && args_.wide_radius)
+      on_axis(2, wide_radii_[0], radially(wide_steps_per_unit_));
+    if (args_.radius != nullptr && !args_.wide_radius) on_axis(2, radii_[0], radially(steps_per_unit_));
   }
 
   const WindowAttentionArgs& args_;
-  int64_t head_;
   float steps_per_unit_ = steps_per_unit<float>(args_.radial_step);
   double wide_steps_per_unit_ = steps_per_unit<double>(args_.radial_step);
-  int64_t stride_ = 0;
-  int64_t keys_ = 0;
-  int64_t padded_ = 0;
   Matrix<int32_t> bins_;
   Matrix<float> radii_;
   Matrix<double> wide_radii_;
-  Matrix<int64_t> starts_;
+};
+
+// A number for each of some points and each row of a table: products, or a histogram.
+template <class A>
+struct PerRow {
+  A* data;
+  int64_t stride;
+
+  explicit PerRow(const Matrix<A>& matrix) : data(matrix[0]), stride(matrix.stride()) {}
+
+  MYOP_INLINE A sum(int64_t point, const PairRows& rows) const {
+    const A* values = data + point * stride;
+    return values[rows[0]] + values[rows[1]] + values[rows[2]];
+  }
+
+  MYOP_INLINE void add(int64_t point, const PairRows& rows, A weight) const {
+    A* values = data + point * stride;
+    MYOP_UNROLL
+    for (const int32_t row : rows) values[row] += weight;
+  }
+};
+
+// A table with its gradient, and the products and histograms of the points that use it. A missing one is
+// zeros.
+template <class A>
+class HeadTable {
+ public:
+  HeadTable(const WindowAttentionArgs& args, int64_t head, const void* values)
+      : args_(args), head_(head), present_(values != nullptr) {
+    rows_.resize_to_zeros(count_, args.channels);
+    gradient_columns_.resize_to_zeros(args.channels, count_);
+    for (int64_t row = 0; present_ && row < count_; ++row) {
+      rows_.load_row(row, static_cast<const A*>(values) + row_start(row), args.channels);
+    }
+    columns_.transpose(rows_, count_, args.channels);
+  }
+
+  PerRow<A> multiply_with(const Matrix<A>& points, int64_t count) {
+    if (present_) {
+      products_.resize(count, count_);
+      multiply<false>(products_, Factor<A>::of(points), columns_, count, args_.channels);
+    } else {
+      products_.resize_to_zeros(count, count_);
+    }
+    return PerRow<A>(products_);
+  }
+
+  PerRow<A> products() const { return PerRow<A>(products_); }
+  PerRow<A> histograms() const { return PerRow<A>(histograms_); }
+  void clear_histograms(int64_t count) { histograms_.resize_to_zeros(count, count_); }
+
+  // Each point's result gains the table's rows, weighted by its histogram.
+  void add_rows_to(const Matrix<A>& results, int64_t count) const {
+    if (present_) multiply<true>(results, Factor<A>::of(histograms_), rows_, count, count_);
+  }
+
+  void add_to_gradient(const Matrix<A>& points, int64_t count) {
+    multiply<true>(gradient_columns_, Factor<A>::transposed(points), histograms_, args_.channels, count);
+  }
+
+  void store_gradient(void* copies, int64_t copy) const {
+    for (int64_t row = 0; copies != nullptr && row < count_; ++row) {
+      A* to = static_cast<A*>(copies) + row_start(copy * count_ + row);
+      for (int64_t c = 0; c < args_.channels; ++c) to[c] = gradient_columns_[c][row];
+    }
+  }
+
+ private:
+  int64_t row_start(int64_t row) const { return (row * args_.heads + head_) * args_.channels; }
+
+  const WindowAttentionArgs& args_;
+  int64_t head_;
+  bool present_;
+  int64_t count_ = 3 * int64_t{args_.table_length};
+  Matrix<A> rows_, columns_, gradient_columns_;
+  Matrix<A> products_, histograms_;
 };
 
 }  // namespace CPU_CAPABILITY

@@ -25,6 +25,13 @@
 #define MYOP_UNROLL
 #endif
 
+// For a short loop that is to become vector instructions. GCC would unroll it first, and then give up.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
+#define MYOP_KEEP_LOOP _Pragma("GCC unroll 1")
+#else
+#define MYOP_KEEP_LOOP
+#endif
+
 namespace myop::kernels {
 
 template <class Integer>

@@ -28,6 +28,18 @@ class Matrix {
     std::fill_n(values_.get(), rows_ * stride_, A{0});
   }
 
+  // Becomes the transpose of the first rows and columns of `other`, padded with zeros.
+  void transpose(const Matrix& other, int64_t rows, int64_t columns) {
+    resize(columns, rows);
+    const int64_t step = other.stride();
+    for (int64_t c = 0; c < columns && rows > 0; ++c) {
+      A* to = (*this)[c];
+      const A* from = other[0] + c;
+      Vec<A>(0).store(to + stride_ - Vec<A>::size());
+      for (int64_t row = 0; row < rows; ++row) to[row] = from[row * step];
+    }
+  }
+
   MYOP_INLINE int64_t stride() const { return stride_; }
   MYOP_INLINE A* operator[](int64_t row) const { return values_.get() + row * stride_; }
 
@@ -72,34 +84,62 @@ struct Factor {
   static Factor transposed(const Matrix<A>& matrix) { return {matrix[0], 1, matrix.stride()}; }
 };
 
-// The first `rows` rows of `out` become, or with kAdd gain, left [rows, depth] times right [depth, ...].
-// A row's result does not depend on the other rows.
-template <bool kAdd, int kRows = 8, class A>
-void multiply(const Matrix<A>& out, Factor<A> left, const Matrix<A>& right, int64_t rows, int64_t depth,
-              int64_t row = 0) {
+// Rows from `row` on, in blocks of kRows by kVectors and then smaller ones, for the columns from `column`.
+template <bool kAdd, int kRows, int kVectors, class A>
+void multiply_strip(const Matrix<A>& out, Factor<A> left, const Matrix<A>& right, int64_t rows, int64_t depth,
+                    int64_t row, int64_t column) {
+  using V = Vec<A>;
+  constexpr int kCells = kRows * kVectors;
+  // A small block keeps several sums for each cell, or each addition would wait for the last.
+  constexpr int kSums = std::max(4 / kCells, 1);
   const int64_t stride = out.stride();
   for (; row + kRows <= rows; row += kRows) {
-    for (int64_t c = 0; c < stride; c += Vec<A>::size()) {
-      A* to = out[row] + c;
-      std::array<Vec<A>, kRows> sums;
+    std::array<V, kSums * kCells> sums;
+    MYOP_UNROLL
+    for (int i = 0; i < kSums * kCells; ++i) sums[i] = V(0);
+    const A* factors = left.data + row * left.row_stride;
+    const A* terms = right[0] + column;
+    const auto add_terms = [&](int sum) MYOP_INLINE_LAMBDA {
       MYOP_UNROLL
-      for (int i = 0; i < kRows; ++i) sums[i] = Vec<A>(0);
-      const A* factors = left.data + row * left.row_stride;
-      const A* terms = right[0] + c;
-      for (int64_t k = 0; k < depth; ++k, factors += left.column_stride, terms += stride) {
-        const Vec<A> term = Vec<A>::loadu(terms);
-        MYOP_UNROLL
-        for (int i = 0; i < kRows; ++i)
-          sums[i] = multiply_add(Vec<A>(factors[i * left.row_stride]), term, sums[i]);
+      for (int i = 0; i < kCells; ++i) {
+        V& cell = sums[sum * kCells + i];
+        cell = multiply_add(V(factors[i / kVectors * left.row_stride]),
+                            V::loadu(terms + i % kVectors * V::size()), cell);
       }
+      factors += left.column_stride;
+      terms += stride;
+    };
+    for (int64_t rounds = depth / kSums; rounds > 0; --rounds) {
       MYOP_UNROLL
-      for (int i = 0; i < kRows; ++i)
-        (kAdd ? sums[i] + Vec<A>::loadu(to + i * stride) : sums[i]).store(to + i * stride);
+      for (int sum = 0; sum < kSums; ++sum) add_terms(sum);
+    }
+    for (int64_t rest = depth % kSums; rest > 0; --rest) add_terms(0);
+
+    A* corner = out[row] + column;
+    MYOP_UNROLL
+    for (int i = 0; i < kCells; ++i) {
+      A* to = corner + i / kVectors * stride + i % kVectors * V::size();
+      V total = kAdd ? sums[i] + V::loadu(to) : sums[i];
+      MYOP_UNROLL
+      for (int sum = 1; sum < kSums; ++sum) total += sums[sum * kCells + i];
+      total.store(to);
     }
   }
   if constexpr (kRows > 1) {
-    if (row < rows) multiply<kAdd, kRows / 2>(out, left, right, rows, depth, row);
+    if (row < rows) multiply_strip<kAdd, kRows / 2, kVectors>(out, left, right, rows, depth, row, column);
   }
+}
+
+// The first `rows` rows of `out` become, or with kAdd gain, left [rows, depth] times right [depth, ...].
+template <bool kAdd, class A>
+void multiply(const Matrix<A>& out, Factor<A> left, const Matrix<A>& right, int64_t rows, int64_t depth) {
+  constexpr int64_t kLanes = Vec<A>::size();
+  int64_t column = 0;
+  for (; column + 3 * kLanes <= out.stride(); column += 3 * kLanes)
+    multiply_strip<kAdd, 4, 3>(out, left, right, rows, depth, 0, column);
+  if (column + 2 * kLanes == out.stride())
+    multiply_strip<kAdd, 4, 2>(out, left, right, rows, depth, 0, column);
+  if (column + kLanes == out.stride()) multiply_strip<kAdd, 8, 1>(out, left, right, rows, depth, 0, column);
 }
 
 }  // namespace CPU_CAPABILITY

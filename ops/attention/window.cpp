@@ -173,7 +173,7 @@ class Call {
 // for each block.
 int64_t table_copies(const kernels::WindowAttentionArgs& args, at::Device device, bool deterministic) {
   constexpr int64_t kPointsPerCopy = 256;
-  const int64_t most = device.is_cpu() ? 64 : deterministic ? 512 : 32;
+  const int64_t most = device.is_cpu() ? 64 / args.heads : deterministic ? 512 : 32;
   return affordable_copies(std::min(args.points / kPointsPerCopy, most),
                            3 * args.heads * args.channels * args.table_length);
 }
@@ -185,7 +185,10 @@ std::tuple<Tensor, Tensor> attend(const WindowInputs& inputs) {
   const Tensor& q = inputs.tensors[kQ];
   const Tensor out = new_output(q.sym_sizes(), q.options());
   const Tensor log_sums = new_output({q.sym_size(1), q.sym_size(0)}, q.options().dtype(accumulator_type(q)));
-  if (!has_elements(out)) return {out, log_sums};
+  if (!has_elements(out)) {
+    if (!out.is_meta()) IndexArray(kCheck.op, argument(inputs, kOffsets)).check_offsets(out.size(0));
+    return {out, log_sums};
+  }
   Call call(inputs, out, log_sums);
   call.run(/*backward=*/false, [&](auto backend) { kernels::window_attention(backend, call.args); });
   return {out, log_sums};

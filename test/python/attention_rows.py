@@ -84,7 +84,7 @@ def _attention_row(variant, heads, channels, options=None, **settings):
     radial = settings.get("radial", False)
     return _Row(
         "window_attention",
-        lambda n: inputs.windows(inputs.random_offsets(n, n // 9 + 2), heads, channels, **settings),
+        lambda n: inputs.windows(inputs.random_offsets(n, n // 9 + 4), heads, channels, **settings),
         options=(options or {}) | ({"radial_step": inputs.RADIAL_STEP} if radial else {}),
         variant=variant,
         geometry=("radius",) if radial else (),

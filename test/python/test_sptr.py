@@ -69,6 +69,16 @@ def test_a_flat_cloud_of_voxels_has_a_finite_encoding(pe_type):
     assert layer(sptr.SparseTrTensor(torch.randn(3, 20), indices, [8, 8, 8], 2)).query_feats.isfinite().all()
 
 
+def test_a_point_that_is_not_finite_leaves_the_others_encoding_alone():
+    layer, tensor = (
+        sptr.VarLengthMultiheadSA(24, 3, None, WINDOW, pe_type="sine"),
+        sparse_tensor(50, 24, "cpu"),
+    )
+    rest = sptr.SparseTrTensor(tensor.query_feats[1:], tensor.query_indices[1:], None, None)
+    tensor.query_indices[0, 1] = torch.inf
+    assert_close(layer(tensor).query_feats[1:], layer(rest).query_feats)
+
+
 def split_by_distance(xyz, queries, keys, entries):
     """The exponential split, as a caller would pass it."""
     differences = xyz[queries, 2] - xyz[keys, 2]

@@ -96,9 +96,9 @@ def test_head_sizes(device, dtype, channels, length):
 
 # On an H100, 110 entries split the queries' backward pass in two, and 200 leave it to the general kernel.
 @pytest.mark.parametrize("length", [1, 2, 6, 48, 49, 65, 110, 200, 300])
-@pytest.mark.parametrize("radial", [False, True], ids=["cubic", "radial"])
-def test_table_lengths(device, length, radial):
-    arguments = placed(inputs.windows(inputs.offsets_of(SIZES), 2, 16, length, radial), device)
+@pytest.mark.parametrize(("radial", "tables"), [(False, "qkv"), (True, "qkv"), (False, "v")])
+def test_table_lengths(device, length, radial, tables):
+    arguments = placed(inputs.windows(inputs.offsets_of(SIZES), 2, 16, length, radial, tables=tables), device)
     assert_matches(arguments)
     with deterministic():
         assert_matches(arguments)
@@ -213,6 +213,12 @@ def test_no_heads_or_no_channels(device, shape):
     arguments = placed(inputs.windows(inputs.offsets_of([9]), *shape[1:], length=5), device)
     found = derivatives(by_position(myop.window_attention, arguments), arguments.values(), 1)
     assert [t.shape for t in found] == [shape] * 4 + [(5, 3, *shape[1:])] * 3
+
+
+def test_offsets_are_checked_even_without_points():
+    nothing = torch.zeros(0, 1, 16)
+    with pytest.raises(IndexError, match="offsets must rise from 0 to 0"):
+        myop.window_attention(nothing, nothing, nothing, torch.tensor([0, 9]))
 
 
 def test_views_of_a_packed_qkv_are_not_copied(device):

@@ -1,4 +1,5 @@
 import math
+import numbers
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,10 +32,10 @@ def _three_sides(name: str, size: float | Sequence[float]) -> Sides:
 
 
 def _bin_size(window_size: Sides, bins: int) -> Sides:
-    if not isinstance(bins, int) or isinstance(bins, bool) or bins < 1:
+    if not isinstance(bins, numbers.Integral) or isinstance(bins, bool) or bins < 1:
         raise ValueError(f"bins must be a positive integer, got {bins}")
     x, y, z = window_size
-    return x / bins, y / bins, z / bins
+    return x / int(bins), y / int(bins), z / int(bins)
 
 
 def new_table(length: int, heads: int, head_dim: int) -> nn.Parameter:

@@ -7,12 +7,15 @@ from torch import Tensor, nn
 
 
 def _within_own_cloud(xyz: Tensor, batch: Tensor) -> Tensor:
-    """Coordinates in [0, 1] across each cloud's bounding box, and 0 on an axis on which it is flat."""
+    """Coordinates in [0, 1] across the box of each cloud's finite points, and 0 where that is flat."""
     clouds, cloud = batch.unique(return_inverse=True)
-    blank, index = xyz.new_zeros(len(clouds), 3), cloud[:, None].expand(-1, 3)
-    low, high = (
-        blank.scatter_reduce(0, index, xyz, bound, include_self=False)[cloud] for bound in ("amin", "amax")
-    )
+    index, finite = cloud[:, None].expand(-1, 3), xyz.isfinite().all(1, keepdim=True)
+
+    def least(values: Tensor) -> Tensor:
+        bounds = values.new_full((len(clouds), 3), math.inf)
+        return bounds.scatter_reduce(0, index, values.where(finite, math.inf), "amin")[cloud]
+
+    low, high = least(xyz), -least(-xyz)
     return ((xyz - low) / (high - low)).where(high > low, 0)
 
 

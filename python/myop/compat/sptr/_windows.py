@@ -67,7 +67,8 @@ def sparse_self_attention(
     It runs the fused kernel, unless a ``split_func`` has to see every pair.
     """
     contextual = pe_type == "contextual"
-    wanted = [contextual and rel for rel in (rel_query, rel_key, rel_value)]
+    # As in SpTr, the tables of the scores count only together.
+    wanted = [contextual and rel for rel in (rel_query and rel_key, rel_query and rel_key, rel_value)]
     given = [relative_pos_query_table, relative_pos_key_table, relative_pos_value_table]
     if any(use and table is None for use, table in zip(wanted, given, strict=True)):
         raise ValueError("each of rel_query, rel_key and rel_value needs its relative_pos table")
