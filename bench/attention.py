@@ -1,7 +1,7 @@
 """Rows for window attention and the steps on pairs. Backward means every gradient."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -24,16 +24,17 @@ def every_gradient(function: Attend, inputs: Sequence[Tensor], grad: Tensor) -> 
 def _both_steps(
     work: str, ours: Attend, theirs: dict[str, Attend], inputs: list[Tensor], grad: Tensor
 ) -> Iterator[Row]:
-    one_pass = sum(tensor.nbytes for tensor in inputs) + grad.nbytes
-    steps: list[tuple[str, Callable[[Attend], Step], int]] = [
-        ("forward", lambda function: forward(function, *inputs), one_pass),
-        ("forward + backward", lambda function: every_gradient(function, inputs, grad), 3 * one_pass),
-    ]
-    for name, step, least_bytes in steps:
-        # A distance within rounding of an edge may take either radial bin.
-        yield Row(
-            work, name, step(ours), {key: step(f) for key, f in theirs.items()}, least_bytes, tolerance=1e-3
+    def steps(function: Attend, name: str = "") -> tuple[Step, Step]:
+        *given, given_grad = (
+            baselines.head_by_head(t) if name == "FlexAttention" else t for t in (*inputs, grad)
         )
+        return forward(function, *given), every_gradient(function, given, given_grad)
+
+    one_pass = sum(tensor.nbytes for tensor in inputs) + grad.nbytes
+    for i, (step, passes) in enumerate([("forward", 1), ("forward + backward", 3)]):
+        others = {name: steps(function, name)[i] for name, function in theirs.items()}
+        # A distance within rounding of an edge may take either radial bin.
+        yield Row(work, step, steps(ours)[i], others, passes * one_pass, tolerance=1e-3)
 
 
 def with_tables(scene: Scene) -> tuple[Attend, list[Tensor]]:

@@ -54,11 +54,26 @@ def _table(device: str) -> str:
     return "\n".join(lines)
 
 
+def _sptr_table() -> str:
+    ours = {(row.work, row.step): row.ms for _, results in _load("cuda") for row in results}
+    lines = [
+        "",
+        "| Work | Forward, ms | Ratio | Forward + backward, ms | Ratio | Peak, MiB |",
+        "|---|--:|--:|--:|--:|--:|",
+    ]
+    for scene, theirs in json.loads((RESULTS / "sptr.json").read_text()).items():
+        cells = [scene]
+        for step in ("forward", "forward + backward"):
+            cells += [f"{theirs[step]:g}", f"{theirs[step] / ours[f'attention, tables, {scene}', step]:.1f}"]
+        lines.append(f"| {' | '.join(cells)} | {theirs['peak_mib']} |")
+    return "\n".join(lines)
+
+
 def page() -> str:
     """The page with fresh tables between its markers."""
     return re.sub(
         r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)",
-        lambda match: f"{match[1]}{_table(match[2])}\n\n{match[3]}",
+        lambda match: f"{match[1]}{_sptr_table() if match[2] == 'sptr' else _table(match[2])}\n\n{match[3]}",
         PAGE.read_text(),
         flags=re.DOTALL,
     )

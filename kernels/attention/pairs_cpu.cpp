@@ -79,7 +79,7 @@ MYOP_INLINE void add_term(const std::array<Acc<T>*, kCount>& sums, const Args& a
       const int64_t c = head * row.size + offset;
       Value term = side.row != nullptr ? lanes.load(side.row + c) : Value(0);
       if (args.terms.table != nullptr) term = term + side.table_sum(lanes, c);
-      const Value weight(cast<Acc<T>>(weights[head]));
+      const auto weight = Value(cast<Acc<T>>(weights[head]));
       MYOP_UNROLL
       for (Acc<T>* sum : sums) lanes.store(sum + c, multiply_add(weight, term, lanes.load(sum + c)));
     });

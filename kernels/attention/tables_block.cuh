@@ -26,13 +26,13 @@ struct Shared {
   struct alignas(16) Others {
     float rows[2][kOthers][kRowStride];
     uint32_t places[4][kOthers];  // word by word, so that a warp reads four of its others at once
-    Softmax<float> softmaxes[kOthers];
+    Softmax<float> softmaxes[kPass == Pass::kKey ? kOthers : 2];
   };
 
   float own[kInputs][kOwners][kRowStride];
   Place own_places[kOwners];
   Range own_windows[kOwners];
-  Softmax<float> own_softmaxes[kOwners];
+  Softmax<float> own_softmaxes[kPass == Pass::kQuery ? kOwners : 2];
   float sums[kResults][kOwners][kSumStride];
   Others others[2];  // of this step and the last
   float weights[kInputs][kOthers]
@@ -230,7 +230,13 @@ struct Block {
       multiply(buffer * kOthersFloats);
       synchronize_block();
       stage(shared().others[buffer ^ 1], start + kOthers);
-      synchronize_block_or(false);
+      if constexpr (!kForward) {
+        synchronize_block();
+      } else if (synchronize_block_or(false)) {
+        // The softmax is moving its reference.
+        synchronize_block();
+        synchronize_block();
+      }
     }
   }
 };

@@ -18,7 +18,6 @@ class PairWarp {
   using Feature = typename Block::Feature;
   using Float = typename Block::Float;
   static constexpr int kPairs = kOthers / kPairWarps;  // that a lane weighs in a step
-  static constexpr int kPairThreads = kPairWarps * kWarpSize;
   using Entries = std::array<int32_t, kAxes>;
   using Values = std::array<float, kPairs>;
 
@@ -59,10 +58,6 @@ class PairWarp {
   // Lanes without an owner repeat one. They are masked, and their results are not stored.
   __device__ __forceinline__ int nearest_owner(int lane) const {
     return min(max(lane, block_.owners.begin), block_.owners.end - 1);
-  }
-
-  static __device__ __forceinline__ void synchronize_pair_warps() {
-    asm volatile("barrier.sync 3, %0;" : : "n"(kPairThreads) : "memory");
   }
 
   __device__ __forceinline__ void describe_owners() const {
@@ -248,7 +243,7 @@ class PairWarp {
             paired ? weight * (grads[i] - softmaxes[i].mean_grad) : 0;
         Block::shared().weights[1][first + i][block_.lane] = paired ? weight : 0;
       }
-      synchronize_block_or(false);
+      synchronize_block();
     }
   }
 
@@ -272,7 +267,7 @@ class PairWarp {
     if (synchronize_block_or(peak_ > -INFINITY && fabsf(peak_ - reference_) > kMostDrift)) {
       move_reference();
       total = store_weights();
-      synchronize_pair_warps();
+      synchronize_block();
     }
     total_ += total;
   }
@@ -282,7 +277,7 @@ class PairWarp {
     const int warp = Block::fresh_thread() / kWarpSize;
     const int lane = Block::fresh_thread() % kWarpSize;
     shared.exchange[warp][lane] = peak_;
-    synchronize_pair_warps();
+    synchronize_block();
     for (int i = 0; i < kPairWarps; ++i) peak_ = fmaxf(peak_, shared.exchange[i][lane]);
     const float moved = peak_ > -INFINITY ? peak_ : reference_;
     // It falls by more than the drift only while the sums are still zero.

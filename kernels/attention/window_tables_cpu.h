@@ -71,22 +71,22 @@ class PairLocator {
     std::fill_n(to + size, kQueriesAtOnce - 1, to[size - 1]);
   }
 
-  void locate(KeyRows* __restrict rows, int64_t first_query, int64_t first_key, int64_t keys) const {
+  void locate(KeyRows* __restrict rows, int64_t query, int64_t key, int64_t count) const {
     const int32_t length = args_.table_length;
     const auto on_axis = [&](int axis, const auto* values, const auto& entry_from) MYOP_INLINE_LAMBDA {
-      for (int64_t j = 0; j < keys; ++j) {
-        const auto entry = entry_from(values[first_key + j]);
+      for (int64_t j = 0; j < count; ++j) {
+        const auto entry = entry_from(values[key + j]);
         MYOP_KEEP_LOOP
-        for (int i = 0; i < kQueriesAtOnce; ++i) rows[j][axis][i] = 3 * entry(values[first_query + i]) + axis;
+        for (int i = 0; i < kQueriesAtOnce; ++i) rows[j][axis][i] = 3 * entry(values[query + i]) + axis;
       }
     };
     for (int axis = 0; axis < (args_.radius == nullptr ? 3 : 2); ++axis) {
-      on_axis(axis, bins_[axis], [=](int32_t key) {
-        return [own = LinearAxis<false>(key, length)](int32_t query) { return own.entry(query); };
+      on_axis(axis, bins_[axis], [=](int32_t own) {
+        return [from_key = LinearAxis<false>(own, length)](int32_t other) { return from_key.entry(other); };
       });
     }
     const auto radially = [=](auto steps) {
-      return [=](auto key) { return [=](auto query) { return radial_entry(query - key, steps, length); }; };
+      return [=](auto own) { return [=](auto other) { return radial_entry(other - own, steps, length); }; };
     };
     if (args_.radius != nullptr && args_.wide_radius)
       on_axis(2, wide_radii_[0], radially(wide_steps_per_unit_));

@@ -30,7 +30,7 @@ class Matrix {
 
   // Becomes the transpose of the first rows and columns of `other`, padded with zeros.
   void transpose(const Matrix& other, int64_t rows, int64_t columns) {
-    resize(columns, rows);
+    resize(columns, rows);  // NOLINT(*-suspicious-call-argument)
     const int64_t step = other.stride();
     for (int64_t c = 0; c < columns && rows > 0; ++c) {
       A* to = (*this)[c];
@@ -94,7 +94,7 @@ void multiply_strip(const Matrix<A>& out, Factor<A> left, const Matrix<A>& right
   constexpr int kSums = std::max(4 / kCells, 1);
   const int64_t stride = out.stride();
   for (; row + kRows <= rows; row += kRows) {
-    std::array<V, kSums * kCells> sums;
+    std::array<V, size_t{kSums} * kCells> sums;
     MYOP_UNROLL
     for (int i = 0; i < kSums * kCells; ++i) sums[i] = V(0);
     const A* factors = left.data + row * left.row_stride;
