@@ -1,6 +1,5 @@
 """Window attention in PyTorch. Whatever follows from the points alone is worked out beforehand, untimed."""
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -102,19 +101,30 @@ def padded_with_tables(scene: Scene, length: int) -> Attend:
 
 def flex(offsets: Tensor) -> Attend:
     """On points that are grouped by window already."""
-    windows = torch.repeat_interleave(offsets.diff()).int()
+    count = int(offsets[-1])
+    block = 128
+    windows = functional.pad(torch.repeat_interleave(offsets.diff()).int(), (0, -count % block), value=-1)
+    # Listing the blocks from each one's first and last window is far quicker than create_block_mask.
+    first = windows[::block]
+    last = windows.view(-1, block).amax(1)
+    touching = (first[:, None] <= last) & (first <= last[:, None])
+    single = (first == last) & (windows[block - 1 :: block] >= 0)
+    full = touching & single[:, None] & single
+
+    def listed(blocks: Tensor) -> tuple[Tensor, Tensor]:
+        columns = blocks.int().argsort(dim=1, descending=True, stable=True)
+        return blocks.sum(1).int()[None, None], columns.int()[None, None]
+
+    mask = flex_attention.BlockMask.from_kv_blocks(
+        *listed(touching & ~full),
+        *listed(full),
+        BLOCK_SIZE=block,
+        mask_mod=lambda _batch, _head, query, key: windows[query] == windows[key],
+        seq_lengths=(count, count),
+    )
     attend = compiled(cast(Attend, flex_attention.flex_attention))
-
-    @functools.cache
-    def mask() -> object:
-        def paired(_batch: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-            return windows[query] == windows[key]
-
-        make_mask = compiled(cast(Attend, flex_attention.create_block_mask))
-        return make_mask(paired, None, None, len(windows), len(windows), offsets.device)
-
     return lambda *qkv: (
-        attend(*(x.transpose(0, 1)[None] for x in qkv), block_mask=mask()).squeeze(0).transpose(0, 1)
+        attend(*(x.transpose(0, 1)[None] for x in qkv), block_mask=mask).squeeze(0).transpose(0, 1)
     )
 
 

@@ -19,8 +19,8 @@ from tqdm import tqdm
 
 import myop
 from clouds import COLUMNS, Cloud, CloudError, load_sweep, stereo_cloud
-from devices import choose_device
 from myop.nn import WindowAttention, Windows
+from options import choose_device, parse_with_common_options
 
 WIDTH = 32
 HEADS = 2
@@ -140,13 +140,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--layout", choices=COLUMNS, help="of the file (default: told from its contents)")
     parser.add_argument("--points", type=int, default=40_000, help="the most to use (default: 40000)")
     parser.add_argument("--steps", type=int, default=200, help="of training (default: 200)")
-    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU, if there is one")
-    parser.add_argument("--out", type=Path, default=Path("paint_cloud.png"), help="the picture to write")
-    args = parser.parse_args()
+    args = parse_with_common_options(parser, "paint_cloud.png")
     if args.points < LEAST_POINTS or args.steps < 1:
         parser.error(f"--points must be at least {LEAST_POINTS}, and --steps at least 1")
-    if not args.out.parent.is_dir() or args.out.suffix.lower() != ".png":
-        parser.error(f"--out must name a .png file in a folder that exists, got {args.out}")
     return args
 
 

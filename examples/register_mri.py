@@ -15,7 +15,7 @@ from torch.nn import functional
 from tqdm import tqdm
 
 import myop
-from devices import choose_device
+from options import choose_device, parse_with_common_options
 from volumes import Scan, ScanError, default_scan_path, load_scan
 
 # From a volume [X, Y, Z] and points [N, 3] in [-1, 1] to intensities [N].
@@ -133,13 +133,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--key", help="the array to take from an .npz file that holds several")
     parser.add_argument("--spacing", type=float, nargs=3, metavar=("X", "Y", "Z"), help="the size of a voxel")
     parser.add_argument("--angle", type=float, default=15, help="degrees to turn the copy by (default: 15)")
-    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU, if there is one")
-    parser.add_argument("--out", type=Path, default=Path("register_mri.png"), help="the picture to write")
-    args = parser.parse_args()
+    args = parse_with_common_options(parser, "register_mri.png")
     if not abs(args.angle) <= 180:
         parser.error(f"--angle must be from -180 to 180, got {args.angle}")
-    if not args.out.parent.is_dir() or args.out.suffix.lower() != ".png":
-        parser.error(f"--out must name a .png file in a folder that exists, got {args.out}")
     return args
 
 

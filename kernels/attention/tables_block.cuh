@@ -35,8 +35,8 @@ struct Shared {
   Softmax<float> own_softmaxes[kPass == Pass::kQuery ? kOwners : 2];
   float sums[kResults][kOwners][kSumStride];
   Others others[2];  // of this step and the last
-  float weights[kInputs][kOthers]
-               [kWeightStride];  // forward, the softmax; backward, the scores' gradient and that
+  // Forward, the softmax. Backward, the scores' gradient and then the softmax.
+  float weights[kInputs][kOthers][kWeightStride];
   uint32_t entries[kAxes][kPairWarps][kOwners];  // a byte for each pair
   float exchange[kPairWarps + 1][kOwners];
 };

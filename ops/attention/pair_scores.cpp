@@ -96,13 +96,7 @@ Gradients backward_host(In grad, In q, In k, In index_0, In index_1, Maybe table
 }
 
 template <class Op>
-struct ScoresGradient : Gradient<ScoresGradient<Op>> {
-  template <class... Tensors>
-  static Tensor forward(AutogradContext* context, const Tensors&... inputs) {
-    context->save_for_backward({inputs...});
-    return Op::call_below_autograd(inputs...);
-  }
-
+struct ScoresGradient : attention::SavesItsInputs<ScoresGradient<Op>, Op> {
   static variable_list backward(AutogradContext* context, const variable_list& grad) {
     variable_list saved = context->get_saved_variables();
     saved.resize(kArguments);

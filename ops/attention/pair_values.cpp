@@ -86,13 +86,7 @@ Gradients backward_host(In grad, In attn, In v, In offsets, In index_1, Maybe ta
 }
 
 template <class Op>
-struct ValuesGradient : Gradient<ValuesGradient<Op>> {
-  template <class... Tensors>
-  static Tensor forward(AutogradContext* context, const Tensors&... inputs) {
-    context->save_for_backward({inputs...});
-    return Op::call_below_autograd(inputs...);
-  }
-
+struct ValuesGradient : attention::SavesItsInputs<ValuesGradient<Op>, Op> {
   static variable_list backward(AutogradContext* context, const variable_list& grad) {
     variable_list saved = context->get_saved_variables();
     saved.resize(kArguments);

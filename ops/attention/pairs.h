@@ -38,4 +38,14 @@ struct Pairs {
                const Tensor& targets = {}) const;
 };
 
+// The forward half of a step's autograd function.
+template <class Derived, class Op>
+struct SavesItsInputs : Gradient<Derived> {
+  template <class... Tensors>
+  static Tensor forward(AutogradContext* context, const Tensors&... inputs) {
+    context->save_for_backward({inputs...});
+    return Op::call_below_autograd(inputs...);
+  }
+};
+
 }  // namespace myop::attention

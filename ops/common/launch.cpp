@@ -90,6 +90,16 @@ kernels::DType kernel_dtype(const at::Tensor& tensor) {
   }
 }
 
+#ifdef MYOP_WITH_CUDA
+void check_cuda_launches(const char* op) {
+  const char* error = kernels::take_cuda_error();
+  if (error == nullptr) return;
+  const bool no_kernel = std::string_view(error).find("kernel image") != std::string_view::npos;
+  TORCH_CHECK(false, op, ": CUDA error: ", error,
+              no_kernel ? ". `python -m myop` lists the GPUs that this build has kernels for." : "");
+}
+#endif
+
 kernels::Isa cpu_isa() {
   static const kernels::Isa isa = [] {
     const std::string capability = at::get_cpu_capability();

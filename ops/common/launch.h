@@ -43,6 +43,9 @@ kernels::DType kernel_dtype(const at::Tensor& tensor);
 // The instruction set that torch's own kernels use, which ATEN_CPU_CAPABILITY can lower.
 kernels::Isa cpu_isa();
 
+// Raises if a launch of this thread has failed.
+void check_cuda_launches(const char* op);
+
 // Calls body(kernels::Cuda) with the device made current, and checks its launches.
 template <class Body>
 void launch_cuda(const char* op, at::Device device, [[maybe_unused]] const Body& body) {
@@ -50,9 +53,7 @@ void launch_cuda(const char* op, at::Device device, [[maybe_unused]] const Body&
   const c10::DeviceGuard guard(device);
   const c10::Stream stream = c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
   body(kernels::Cuda{static_cast<CUstream_st*>(stream.native_handle())});
-  const char* error = kernels::take_cuda_error();
-  TORCH_CHECK(error == nullptr, op, ": CUDA error: ", error,
-              ". `python -m myop` lists the GPUs that this build has kernels for.");
+  check_cuda_launches(op);
 #else
   TORCH_CHECK(false, op, ": got a tensor on ", device,
               ", but myop was built without CUDA. Put nvcc on PATH and install it again.");

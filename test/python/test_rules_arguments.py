@@ -91,6 +91,7 @@ for row in TABLE:
             os.dup2(log, 1), os.dup2(log, 2)
             getattr(myop, row.name)(**_wrong_values(row, "cuda")[case][0])
             torch.cuda.synchronize()
+            print("went on", flush=True)
             os._exit(0)
     for _ in _wrong_values(row, "cpu"):
         os.wait()
@@ -113,7 +114,8 @@ def test_wrong_values_trip_an_assertion_on_cuda(tmp_path):
         for case, (_, message) in enumerate(_wrong_values(row, "cpu")):
             printed = (tmp_path / f"{row}-{case}").read_text()
             assert re.search(f"myop::{row.name}: .*{re.escape(message)}", printed), printed
-            assert row.sync or "device-side assert" in printed
+            assert row.sync or "Assertion `myop::" in printed, printed
+            assert "went on" not in printed
 
 
 @for_rows(lambda row: len(row.names) > 1)
