@@ -95,7 +95,7 @@ def _draw_chart() -> None:
         axes.margins(x=0.15)
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].invert_yaxis()
-    figure.suptitle("Forward + backward: times as fast as the fastest PyTorch form")
+    figure.suptitle("Forward + backward: times as fast as the fastest baseline in PyTorch")
     figure.savefig(CHART, dpi=100)
 
 
