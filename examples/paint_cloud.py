@@ -26,6 +26,7 @@ WIDTH = 32
 HEADS = 2
 BLOCKS = 4
 NEIGHBOURS = 24  # that a point should find in its window
+MOST_NEIGHBOURS = 200
 HELD_OUT = 0.4  # the share of the points that is kept for the score
 LEAST_POINTS = 100
 
@@ -76,6 +77,14 @@ def choose_window(xyz: Tensor) -> float:
             break
         side /= 1.15
     return side
+
+
+def without_crowds(cloud: Cloud, side: float) -> Cloud:
+    """Thins the fullest windows, whose pairs would take most of the time. A sweep has one at the sensor."""
+    order, offsets = myop.window_partition(cloud.xyz, None, [side] * 3)
+    sizes = offsets.diff()
+    kept = torch.rand(len(order)) * sizes.repeat_interleave(sizes) < MOST_NEIGHBOURS
+    return cloud.subset(order[kept].sort().values)
 
 
 def window_means(values: Tensor, shown: Tensor, windows: Windows) -> Tensor:
@@ -157,9 +166,10 @@ def main() -> None:
     except CloudError as error:
         sys.exit(f"Cannot use {args.sweep or 'the default cloud'}: {error}")
     cloud = whole.thinned(args.points)
+    side = choose_window(cloud.xyz)
+    cloud = without_crowds(cloud, side)
     xyz, values = cloud.xyz.to(device), cloud.values.to(device)
     known = torch.rand(len(xyz)).to(device) > HELD_OUT
-    side = choose_window(xyz)
     print(f"{cloud.name}: {len(xyz):,} of {len(whole.xyz):,} points, windows of {side:.2g} m, on {device}")
 
     model = Painter(xyz, values.shape[1], side).to(device)
