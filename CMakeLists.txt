@@ -37,7 +37,7 @@ myop_configure_target(myop)
 target_link_libraries(myop PUBLIC myop::torch)
 target_precompile_headers(myop PRIVATE ops/common/precompiled.h)
 
-myop_add_cpu_kernels(myop kernels/common/parallel.cpp ${cpu_kernel_sources})
+myop_add_cpu_kernels(myop "kernels/common/blas.cpp;kernels/common/parallel.cpp" ${cpu_kernel_sources})
 myop_add_cuda_kernels(myop ${cuda_kernel_sources})
 
 include(cmake/Package.cmake)

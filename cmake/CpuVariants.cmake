@@ -17,7 +17,7 @@ function(myop_add_cpu_variant target capability flags)
   target_link_libraries(${target} PRIVATE ${variant})
 endfunction()
 
-# `once` is a source that only the baseline needs; the other arguments are compiled for every variant.
+# `once` lists the sources that only the baseline needs; the other arguments are compiled for every variant.
 function(myop_add_cpu_kernels target once)
   # Keep this order. Of an inline function that several variants emit (the standard library's, say) the
   # linker keeps the first copy, which must be the one that runs on the most machines.

@@ -81,6 +81,11 @@ function(myop_add_cuda_kernels target)
   add_library(${target}_cuda OBJECT ${ARGN})
   myop_configure_target(${target}_cuda)
   target_compile_options(${target}_cuda PRIVATE --expt-relaxed-constexpr --threads=0 $<$<CONFIG:Debug>:-G>)
+  # wgmma exists only in sm_90a, which runs wherever sm_90 does. The PTX stays plain, for later GPUs.
+  set(architectures ${MYOP_CUDA_ARCHITECTURES})
+  list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")
+  list(TRANSFORM architectures REPLACE "^90$" "90a-real;90-virtual")
+  set_target_properties(${target}_cuda PROPERTIES CUDA_ARCHITECTURES "${architectures}")
   target_link_libraries(${target} PRIVATE ${target}_cuda)
   target_compile_definitions(${target} PRIVATE MYOP_WITH_CUDA)
   # A private runtime cannot clash with the one that torch loads, whatever their versions.

@@ -35,6 +35,18 @@ MYOP_API at::Tensor trilinear_interpolation(const at::Tensor& feats, const at::T
 MYOP_API at::Tensor trilinear_grid(const at::Tensor& grid, const at::Tensor& points,
                                    std::string_view padding = "zeros", bool align_corners = true);
 
+/// conv2d of input [B, C, H, W], in which each tap is scaled by exp(-alpha |its depth - the centre's depth|).
+/// depth is [B, 1, H, W], with NaN at holes. One number stands for both axes.
+MYOP_API at::Tensor depthconv(const at::Tensor& input, const at::Tensor& depth, const at::Tensor& weight,
+                              const std::optional<at::Tensor>& bias = {}, at::IntArrayRef stride = 1,
+                              at::IntArrayRef padding = 0, at::IntArrayRef dilation = 1, int64_t groups = 1,
+                              double alpha = 1.);
+
+/// The mean of each window, weighted as in depthconv.
+MYOP_API at::Tensor depth_avg_pool(const at::Tensor& input, const at::Tensor& depth,
+                                   at::IntArrayRef kernel_size, at::IntArrayRef stride = 1,
+                                   at::IntArrayRef padding = 0, double alpha = 1.);
+
 /// Groups points xyz [N, 3] by batch [N] and window. Returns `order` [N] and `offsets` [N + 1], padded with
 /// N.
 MYOP_API std::tuple<at::Tensor, at::Tensor> window_partition(const at::Tensor& xyz,

@@ -26,7 +26,10 @@
 #endif
 
 // For a short loop that is to become vector instructions. GCC would unroll it first, and then give up.
-#if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
+// On a GPU it keeps the code small.
+#if defined(__CUDA_ARCH__)
+#define MYOP_KEEP_LOOP _Pragma("unroll 1")
+#elif defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
 #define MYOP_KEEP_LOOP _Pragma("GCC unroll 1")
 #else
 #define MYOP_KEEP_LOOP

@@ -32,11 +32,18 @@ class Matrix {
   void transpose(const Matrix& other, int64_t rows, int64_t columns) {
     resize(columns, rows);  // NOLINT(*-suspicious-call-argument)
     const int64_t step = other.stride();
-    for (int64_t c = 0; c < columns && rows > 0; ++c) {
+    constexpr int kSide = 16;
+    const int64_t square_rows = rows - rows % kSide;
+    const int64_t square_columns = columns - columns % kSide;
+    for (int64_t c = 0; c < columns && rows > square_rows; ++c)
+      Vec<A>(0).store((*this)[c] + stride_ - Vec<A>::size());
+    for (int64_t c = 0; c < square_columns; c += kSide) {
+      for (int64_t row = 0; row < square_rows; row += kSide)
+        at::vec::transpose_mxn<A, kSide, kSide>(other[row] + c, step, (*this)[c] + row, stride_);
+    }
+    for (int64_t c = 0; c < columns; ++c) {
       A* to = (*this)[c];
-      const A* from = other[0] + c;
-      Vec<A>(0).store(to + stride_ - Vec<A>::size());
-      for (int64_t row = 0; row < rows; ++row) to[row] = from[row * step];
+      for (int64_t row = c < square_columns ? square_rows : 0; row < rows; ++row) to[row] = other[row][c];
     }
   }
 

@@ -119,10 +119,7 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
       "(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? order=None, Tensor? bins=None, "
       "Tensor? table_q=None, Tensor? table_k=None, Tensor? table_v=None, Tensor? radius=None, "
       "float radial_step=0., float? scale=None) -> Tensor");
-  library.impl(WindowAttention::kName,
-               torch::dispatch(c10::DispatchKey::AutocastCPU, TORCH_FN(autocast<at::kCPU>)));
-  library.impl(WindowAttention::kName,
-               torch::dispatch(c10::DispatchKey::AutocastCUDA, TORCH_FN(autocast<at::kCUDA>)));
+  WindowAttention::define_autocast<autocast<at::kCPU>, autocast<at::kCUDA>>(library);
   Forward::define_without_gradient<forward_host>(
       library, "(Tensor?[] inputs, float radial_step, float? scale) -> (Tensor, Tensor)");
   Backward::define_without_gradient<backward_host>(library,

@@ -39,14 +39,15 @@ std::string cpu_isa_name() {
 
 }  // namespace
 
-at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
-  at::Tensor out = at::empty_symint(sizes, options);
+at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& options, at::MemoryFormat format) {
+  at::Tensor out = at::empty_symint(sizes, options, format);
   if (out.is_cpu()) prefer_huge_pages(out);
   return out;
 }
 
-at::Tensor new_gradient(const at::Tensor& input, bool wanted, const at::Tensor& other) {
-  return wanted && input.defined() ? new_output(input.sym_sizes(), input.options())
+at::Tensor new_gradient(const at::Tensor& input, bool wanted, const at::Tensor& other,
+                        at::MemoryFormat format) {
+  return wanted && input.defined() ? new_output(input.sym_sizes(), input.options(), format)
                                    : at::empty({0}, other.options());
 }
 
@@ -54,11 +55,11 @@ at::Tensor new_workspace(int64_t bytes, at::Device device) {
   return at::empty({bytes}, at::TensorOptions(at::kByte).device(device));
 }
 
-at::Tensor dense(const at::Tensor& tensor) {
+at::Tensor dense(const at::Tensor& tensor, at::MemoryFormat format) {
   constexpr uintptr_t kWidestLoad = 16;
   if (!tensor.defined()) return tensor;
   const bool aligned = reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kWidestLoad == 0;
-  return aligned ? tensor.contiguous() : tensor.clone(at::MemoryFormat::Contiguous);
+  return aligned ? tensor.contiguous(format) : tensor.clone(format);
 }
 
 kernels::DType kernel_dtype(const at::Tensor& tensor) {

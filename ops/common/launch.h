@@ -9,12 +9,14 @@
 
 namespace myop {
 
-// An uninitialised contiguous tensor for a kernel to fill.
-at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
+// An uninitialised tensor for a kernel to fill.
+at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& options,
+                      at::MemoryFormat format = at::MemoryFormat::Contiguous);
 
 // An uninitialised gradient to `input`. If that is absent or none is wanted, an empty tensor like `other`,
 // since an operator cannot return an undefined one to a compiler.
-at::Tensor new_gradient(const at::Tensor& input, bool wanted, const at::Tensor& other);
+at::Tensor new_gradient(const at::Tensor& input, bool wanted, const at::Tensor& other,
+                        at::MemoryFormat format = at::MemoryFormat::Contiguous);
 
 // Scratch space for a kernel.
 at::Tensor new_workspace(int64_t bytes, at::Device device);
@@ -24,8 +26,8 @@ inline bool has_elements(const at::Tensor& tensor) {
   return !tensor.is_meta() && tensor.numel() > 0;
 }
 
-// The tensor, or else a copy, contiguous and aligned for the widest loads. An undefined one stays so.
-at::Tensor dense(const at::Tensor& tensor);
+// The tensor, or else a copy, in that format and aligned for the widest loads. An undefined one stays so.
+at::Tensor dense(const at::Tensor& tensor, at::MemoryFormat format = at::MemoryFormat::Contiguous);
 
 // Null for an undefined tensor, and for an empty one.
 inline void* data_or_null(const at::Tensor& tensor) {

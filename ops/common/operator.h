@@ -127,6 +127,12 @@ struct Operator<kQualifiedName, Result(Args...)> {
                                         torch::autograd::autogradNotImplementedFallback()));
   }
 
+  template <auto kOnCpu, auto kOnCuda>
+  static void define_autocast(torch::Library& library) {
+    library.impl(kName, torch::dispatch(c10::DispatchKey::AutocastCPU, TORCH_FN(kOnCpu)));
+    library.impl(kName, torch::dispatch(c10::DispatchKey::AutocastCUDA, TORCH_FN(kOnCuda)));
+  }
+
  private:
   template <auto kHost>
   static void define_host(torch::Library& library, const char* arguments_and_results, Sizes sizes) {

@@ -13,6 +13,7 @@ from myop._attention import (
     window_bins,
     window_partition,
 )
+from myop._depth import depth_avg_pool, depthconv
 from myop._interpolate import trilinear, trilinear_grid, trilinear_interpolation
 from myop._library import cmake_prefix_path, library_path
 from myop._pointwise import mymul, myrelu
@@ -24,6 +25,8 @@ __all__ = [
     "attention_step2",
     "attention_step2_with_rel_pos_value",
     "cmake_prefix_path",
+    "depth_avg_pool",
+    "depthconv",
     "dot_prod_with_idx",
     "dot_prod_with_idx_all",
     "library_path",

@@ -94,6 +94,16 @@ TEST_P(Operators, StepsOnPairsAverageAWindow) {
                   6);
 }
 
+TEST_P(Operators, DepthWeighsEachTap) {
+  const auto input = at::tensor({1.0F, 2.0F, 4.0F}, floats()).view({1, 1, 1, 3});
+  const auto depth = at::tensor({1.0F, 1.0F, 2.0F}, floats()).view({1, 1, 1, 3});
+  const auto weight = at::ones({1, 1, 1, 3}, floats()).requires_grad_();
+  const auto out = myop::depthconv(input, depth, weight);
+  EXPECT_NEAR(out.item<float>(), 4.471518, 1e-5);
+  EXPECT_NEAR(gradient(out.sum(), weight).flatten()[2].item<float>(), 1.471518, 1e-5);
+  EXPECT_NEAR(myop::depth_avg_pool(input, depth, {1, 3}).item<float>(), 4.471518 / 2.367879, 1e-5);
+}
+
 TEST_P(Operators, BadArgumentsThrow) {
   try {
     myop::trilinear(at::zeros({4, 7, 2}, floats()), at::zeros({4, 3}, floats()));

@@ -26,6 +26,7 @@ def data_folder():
 @pytest.fixture(autouse=True)
 def _fresh_state():
     torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
     yield
     if HAS_CUDA:
         # A kernel's fault is then reported by the test that launched it.

@@ -127,6 +127,16 @@ def deterministic():
         torch.use_deterministic_algorithms(False)
 
 
+@contextlib.contextmanager
+def tf32():
+    """As torch has it by default. The tests turn it off."""
+    torch.backends.cudnn.allow_tf32 = True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = False
+
+
 def run(*command, cwd=None, **environment):
     """Runs a program that must succeed, and returns what it printed."""
     result = subprocess.run(

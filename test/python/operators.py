@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from attention_rows import ATTENTION_ROWS
+from depth_rows import DEPTH_ROWS
 from row import Row
 
 
@@ -66,6 +67,7 @@ TABLE = [
     _trilinear_row("trilinear_interpolation", channels=3),
     _grid_row(channels=8, padding="zeros", align_corners=True),
     _grid_row(channels=3, padding="border", align_corners=False),
+    *DEPTH_ROWS,
     *ATTENTION_ROWS,
 ]
 

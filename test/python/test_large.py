@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import myop
+from bench.timing import peak_bytes
 from helpers import NEEDS_CUDA, deterministic
 
 pytestmark = pytest.mark.parametrize(
@@ -61,6 +62,43 @@ def test_window_attention(device, length):
         out = myop.window_attention(rows, rows, values, offsets, None, bins, table, table, table)
         found.append((out[-64:].clone(), torch.autograd.grad(out, values, rows)[0][-64:].clone()))
     torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_more_than_2_31_columns_in_bounded_memory(device, dtype):
+    input = torch.ones(1, 256, 1024, 1024, dtype=dtype, device=device)
+    depth, weight = torch.ones(1, 1, 1024, 1024, device=device), input.new_ones(1, 256, 3, 3)
+    results = [torch.mm(weight[0, 0], weight[0, 0])]  # so that cuBLAS has its own workspace
+    peak = peak_bytes(lambda: results.append(myop.depthconv(input, depth, weight, padding=1)), input.device)
+    assert results[1][0, 0, 1:-1, 1:-1].eq(2304).all()
+    assert results[1][0, 0, 0, :2].tolist() == [1024, 1536]
+    assert peak < 270 << 20
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("kind", ["dense", "depthwise", "pooling"])
+def test_depth_operators(device, kind, memory_format):
+    """One image, of which only the last corner is not zero."""
+    whole = torch.empty(
+        1, 64, 5800, 5800, dtype=torch.bfloat16, device=device, memory_format=memory_format
+    ).zero_()
+    corner = whole[..., -20:, -20:]
+    corner[..., 4:, 4:].normal_()
+    depth = torch.rand(1, 1, 5800, 5800, device=device)
+    groups = 64 if kind == "depthwise" else 1
+    weight = torch.randn(64, 64 // groups, 3, 3, dtype=torch.bfloat16, device=device) / 16
+    found = []
+    for images in [(whole, depth), (corner.clone(), depth[..., -20:, -20:])]:
+        leaves = [tensor.detach().requires_grad_() for tensor in (*images, weight)]
+        if kind == "pooling":
+            out = myop.depth_avg_pool(*leaves[:2], 3, 1, 1)
+        else:
+            out = myop.depthconv(*leaves, padding=1, groups=groups)
+        results = [out, *torch.autograd.grad(out, leaves, out.detach(), materialize_grads=True)]
+        found.append([result.detach()[..., -20:, -20:].float() for result in results])
+        del out, results
+    for large, small in zip(*found, strict=True):
+        assert (large - small).norm() <= 4e-3 * small.norm()
 
 
 def test_steps_on_pairs(device):

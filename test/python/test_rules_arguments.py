@@ -31,10 +31,12 @@ def test_key_is_registered(row, key):
 @pytest.mark.parametrize("module", [myop, reference], ids=["wrapper", "reference"])
 def test_python_signature_is_the_schema(row, module):
     parameters = inspect.signature(getattr(module, row.name)).parameters.values()
-    assert [(p.name, p.default) for p in parameters] == [
-        (a.name, a.default_value if a.has_default_value() else inspect.Parameter.empty)
-        for a in row.overload._schema.arguments
-    ]
+    for parameter, argument in zip(parameters, row.overload._schema.arguments, strict=True):
+        assert parameter.name == argument.name
+        if argument.has_default_value():
+            assert argument.default_value == ([parameter.default] * 2 if argument.N else parameter.default)
+        else:
+            assert parameter.default is inspect.Parameter.empty
     assert row.name in module.__all__
 
 

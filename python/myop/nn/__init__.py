@@ -1,5 +1,6 @@
 """Layers built on the operators. All of them script, compile and export whole."""
 
 from myop.nn._attention import SphereAttention, WindowAttention, Windows
+from myop.nn._depth import DepthAvgPool, DepthConv
 
-__all__ = ["SphereAttention", "WindowAttention", "Windows"]
+__all__ = ["DepthAvgPool", "DepthConv", "SphereAttention", "WindowAttention", "Windows"]

@@ -16,6 +16,7 @@ from myop.reference._attention import (
     window_bins,
     window_partition,
 )
+from myop.reference._depth import depth_avg_pool, depthconv
 from myop.reference._interpolate import trilinear, trilinear_grid, trilinear_interpolation
 from myop.reference._pointwise import mymul, myrelu
 
@@ -23,6 +24,8 @@ __all__ = [
     "attention_step1",
     "attention_step2",
     "attention_step2_with_rel_pos_value",
+    "depth_avg_pool",
+    "depthconv",
     "dot_prod_with_idx",
     "dot_prod_with_idx_all",
     "mymul",

@@ -1,0 +1,71 @@
+// The two steps from a loss's derivatives by the similarities to its derivatives by the depth.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/depth/depth.h"
+#include "kernels/depth/links_math.h"
+
+namespace myop::kernels::depth {
+
+// Turns one window's column of the table into derivatives by the depth under each tap, and in the last row,
+// by the depth at its centre.
+template <class A>
+MYOP_INLINE void differentiate_window(const DepthGradientArgs& args, int64_t index) {
+  const Sweep& sweep = args.sweep;
+  const int64_t count = sweep.targets.pixels();
+  const Pixel window = sweep.targets.pixel(index);
+  A* column = static_cast<A*>(args.table) + index;
+
+  // In pooling a similarity also enters the divisor.
+  A total = 1;
+  A mean = 0;
+  if (args.pooling) {
+    total = window_total<A>(sweep, window);
+    for (int64_t slot = 0; slot < sweep.slots(); ++slot) mean += column[slot * count];
+    mean /= total;
+  }
+
+  const A rate = static_cast<A>(sweep.windows.alpha) / total;
+  A by_centre = 0;
+  for_each_link<A>(sweep, window, [&](int64_t slot, const Link<A>& link) MYOP_INLINE_LAMBDA {
+    A& entry = column[slot * count];
+    const A change = args.pooling ? entry - similarity(link.gap) * mean : entry;
+    entry = link.gap == 0 ? A{0} : (link.gap > 0 ? -rate : rate) * change;
+    by_centre -= entry;
+  });
+  column[sweep.slots() * count] = by_centre;
+}
+
+// Adds to one pixel of the gradient what the table holds for it.
+template <class A>
+MYOP_INLINE void collect_pixel(const DepthGradientArgs& args, int64_t index) {
+  const Windows& windows = args.sweep.windows;
+  const Box& box = args.sweep.targets;
+  const Pixel pixel = args.reached.pixel(index);
+  const auto* table = static_cast<const A*>(args.table);
+
+  // Calls body(window, its tap on the position or else -1, whether the position is its centre).
+  const auto for_each_window = [](const Axis& axis, Range own, int position, const auto& body) {
+    const Range over = axis.windows_over(position, position);
+    const int end = std::min(over.first + over.count, own.first + own.count);
+    for (int window = std::max(over.first, own.first); window < end; ++window) {
+      const int distance = position - axis.start(window);
+      const int tap = distance % axis.dilation == 0 ? distance / axis.dilation : -1;
+      const bool centre = axis.centres().of(window) == position;
+      if (tap >= 0 || centre) body(window, tap, centre);
+    }
+  };
+
+  A sum = 0;
+  for_each_window(windows.y, box.rows, pixel.y, [&](int y, int row, bool centre_row) {
+    for_each_window(windows.x, box.columns, pixel.x, [&](int x, int column, bool centre_column) {
+      const A* entries = table + box.index({pixel.image, y, x});
+      if (row >= 0 && column >= 0) sum += entries[(int64_t{row} * windows.x.kernel + column) * box.pixels()];
+      if (centre_row && centre_column) sum += entries[windows.taps() * box.pixels()];
+    });
+  });
+  args.gradient.channel<A>(0)[args.gradient.offset(pixel)] += sum;
+}
+
+}  // namespace myop::kernels::depth

@@ -1,0 +1,51 @@
+#include "ops/depth/depth_gradient.h"
+
+#include "ops/depth/columns.h"
+
+namespace myop::depth {
+
+void depth_gradient(const char* op, const Layer& layer, const Tensor& input, const Tensor& grad,
+                    const Tensor& grad_depth) {
+  const bool pooling = !layer.filter.defined();
+  const bool by_channel = pooling || layer.is_depthwise();
+  const int64_t taps = layer.windows.taps();
+  const int64_t groups = by_channel ? 1 : layer.filter.size(0);
+  const int64_t inputs = input.size(1) / groups;
+  const auto wide = input.options().dtype(accumulator_type(input));
+  const Tensor sums =
+      grad_depth.dtype() == wide.dtype() ? grad_depth : new_output(grad_depth.sym_sizes(), wide);
+  sums.zero_();
+  Tensor weights;
+  if (!pooling) weights = by_channel ? channel_weights(layer.filter) : rows_of(layer.filter);
+
+  const int64_t bytes = (taps + 1) * sums.element_size() +
+                        (by_channel ? 0 : (taps * input.size(1) + grad.size(1)) * input.element_size());
+  const Sweep all = forward_sweep(layer.windows, input.size(0));
+  for_each_part(all, affordable_pixels(bytes, input.device()), [&](const Sweep& sweep) {
+    const Box& box = sweep.targets;
+    const Tensor table = new_output({taps + 1, box.pixels()}, wide);
+    kernels::depth::DepthGradientArgs args{.sweep = sweep,
+                                           .dtype = kernel_dtype(input),
+                                           .channels = {groups, inputs, inputs},
+                                           .source = image_of(input),
+                                           .grad = image_of(grad),
+                                           .weights = by_channel ? data_or_null(weights) : nullptr,
+                                           .pooling = pooling,
+                                           .table = table.mutable_data_ptr(),
+                                           .reached = sources_of(sweep),
+                                           .gradient = image_of(sums)};
+    if (args.reached.pixels() == 0) return;
+
+    Tensor columns;
+    if (!by_channel) {
+      columns = columns_gradient(grad, box, weights, input.stride(1) == 1);
+      args.grad = image_of(columns, box);
+      args.slot_stride = inputs * columns.stride(1);
+      args.group_stride = taps * args.slot_stride;
+    }
+    launch(op, input.device(), [&](auto backend) { kernels::depth::add_depth_gradient(backend, args); });
+  });
+  if (!sums.is_same(grad_depth)) grad_depth.copy_(sums);
+}
+
+}  // namespace myop::depth
