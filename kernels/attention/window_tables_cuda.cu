@@ -57,14 +57,6 @@ int shared_bytes(const PassArgs& args) {
   return sizeof(Shared<kDepth, kPass>) + Layout(args).size * sizeof(float);
 }
 
-int most_shared_bytes() {
-  int device = 0;
-  int bytes = 0;
-  cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
-  return bytes;
-}
-
 }  // namespace
 
 bool tables_pass_fits(const PassArgs& args) {
@@ -72,7 +64,7 @@ bool tables_pass_fits(const PassArgs& args) {
   if (args.geometry.length > kMostLength || args.heads > kMostGridRows) return false;
   int bytes = 0;
   dispatch_tiled(args, [&]<class, int kDepth, Pass kPass>() { bytes = shared_bytes<kDepth, kPass>(args); });
-  return bytes <= most_shared_bytes();
+  return bytes <= shared_memory_limit();
 }
 
 void run_tables_pass(Cuda cuda, const PassArgs& args) {
@@ -80,7 +72,7 @@ void run_tables_pass(Cuda cuda, const PassArgs& args) {
   const dim3 blocks(args.workers(ceil_div<int64_t>(args.points, kOwners)), args.heads);
   dispatch_tiled(args, [&]<class T, int kDepth, Pass kPass>() {
     const auto kernel = tables_pass_kernel<T, kDepth, kPass>;
-    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes());
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_memory_limit());
     kernel<<<blocks, kThreads, shared_bytes<kDepth, kPass>(args), cuda.stream>>>(args, Layout(args));
   });
 }

@@ -22,13 +22,21 @@ inline unsigned blocks_for(int64_t items, int64_t items_per_block) {
   return static_cast<unsigned>(blocks);
 }
 
-// Of the current device.
-inline int64_t multiprocessors() {
+// Of the current device. A failure is reported with the next launch's.
+inline int device_attribute(cudaDeviceAttr attribute) {
   int device = 0;
-  int count = 1;
+  int value = 1;
   cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
-  return count;
+  cudaDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
+inline int shared_memory_limit() {
+  return device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+}
+
+inline int64_t multiprocessors() {
+  return device_attribute(cudaDevAttrMultiProcessorCount);
 }
 
 __device__ __forceinline__ int64_t global_thread() {

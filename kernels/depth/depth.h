@@ -65,6 +65,13 @@ void sum_channels(Backend, const WeightGradientArgs& args);
 // Writes similarity * source as columns [targets, groups, slots, inputs], for a matrix product.
 void write_columns(Cuda, const Pass& pass, void* columns);
 
+// For one group with at most kFewChannels on one side, as at either end of a network.
+constexpr int kFewChannels = 4;
+// Writes the columns turned over, as [slots x inputs, targets].
+void write_few_columns(Cuda, const Pass& pass, void* rows, int64_t row_stride);
+// The source has [slots x outputs] channels that are already multiplied by the weights. `bias` may be null.
+void sum_terms(Cuda, const Pass& pass, const void* bias);
+
 // 1 over window_total, for the windows of a forward sweep.
 struct Reciprocals {
   Sweep sweep;

@@ -47,13 +47,21 @@ MYOP_INLINE void collect_pixel(const DepthGradientArgs& args, int64_t index) {
 
   // Calls body(window, its tap on the position or else -1, whether the position is its centre).
   const auto for_each_window = [](const Axis& axis, Range own, int position, const auto& body) {
-    const Range over = axis.windows_over(position, position);
-    const int end = std::min(over.first + over.count, own.first + own.count);
-    for (int window = std::max(over.first, own.first); window < end; ++window) {
-      const int distance = position - axis.start(window);
-      const int tap = distance % axis.dilation == 0 ? distance / axis.dilation : -1;
-      const bool centre = axis.centres().of(window) == position;
-      if (tap >= 0 || centre) body(window, tap, centre);
+    if (axis.dilation == 1) {
+      const Range over = axis.windows_over(position, position);
+      const int end = std::min(over.first + over.count, own.first + own.count);
+      for (int window = std::max(over.first, own.first); window < end; ++window)
+        body(window, position - axis.start(window), axis.centres().of(window) == position);
+      return;
+    }
+    // Most windows over the position have it in a gap. Only their centre may lie there.
+    const int middle = (axis.extent() - 1) / 2;
+    for (int tap = middle % axis.dilation == 0 ? 0 : -1; tap < axis.kernel; ++tap) {
+      const int distance = tap < 0 ? middle : tap * axis.dilation;
+      const int start = position + axis.padding - distance;
+      const int window = start / axis.stride;
+      if (start % axis.stride == 0 && window >= own.first && window < own.first + own.count)
+        body(window, tap, distance == middle);
     }
   };
 

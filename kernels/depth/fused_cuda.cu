@@ -282,7 +282,8 @@ void launch_convolve(Cuda cuda, const ConvolveArgs& args, const Plan& plan, cons
   const int64_t tiles =
       ceil_div<int64_t>(pass.sweep.targets.pixels(), kPixels) * plan.column_tiles * pass.channels.groups;
   const auto kernel = convolve<T, S>;
-  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, S::shared_bytes(kMostFusedSlots));
+  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                       std::min(S::shared_bytes(kMostFusedSlots), shared_memory_limit()));
   kernel<<<blocks_for(tiles, 1), S::kThreads, S::shared_bytes(pass.sweep.slots()), cuda.stream>>>(
       args, plan, static_cast<const Run*>(packed));
 }
@@ -307,7 +308,8 @@ PackedWeights plan_weights(Cuda cuda, const Pass& pass) {
     const int tile_time = columns == 64 ? 7 : columns == 128 ? 10 : 18;
     return ceil_div(row_tiles * ceil_div<int64_t>(pass.channels.outputs, columns), at_once) * tile_time;
   };
-  int columns = cost(128) < cost(64) ? 128 : 64;
+  const bool fits = Shape<float, 1, 128>::shared_bytes(pass.sweep.slots()) <= shared_memory_limit();
+  int columns = fits && cost(128) < cost(64) ? 128 : 64;
   // A block of 256 has its multiprocessor to itself, so nothing hides its start and its end.
   constexpr int64_t kLeastStepsAlone = 24;
   if (fused_tensor_cores(cuda) == TensorCores::kWarpgroups && InnerOrder(pass).steps() >= kLeastStepsAlone &&

@@ -45,10 +45,10 @@ at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& option
   return out;
 }
 
-at::Tensor new_gradient(const at::Tensor& input, bool wanted, const at::Tensor& other,
+at::Tensor new_gradient(const at::Tensor& argument, bool wanted, const at::Tensor& other,
                         at::MemoryFormat format) {
-  return wanted && input.defined() ? new_output(input.sym_sizes(), input.options(), format)
-                                   : at::empty({0}, other.options());
+  return wanted && argument.defined() ? new_output(argument.sym_sizes(), argument.options(), format)
+                                      : at::empty({0}, other.options());
 }
 
 at::Tensor new_workspace(int64_t bytes, at::Device device) {

@@ -13,9 +13,9 @@ namespace myop {
 at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& options,
                       at::MemoryFormat format = at::MemoryFormat::Contiguous);
 
-// An uninitialised gradient to `input`. If that is absent or none is wanted, an empty tensor like `other`,
+// An uninitialised gradient to `argument`. If that is absent or none is wanted, an empty tensor like `other`,
 // since an operator cannot return an undefined one to a compiler.
-at::Tensor new_gradient(const at::Tensor& input, bool wanted, const at::Tensor& other,
+at::Tensor new_gradient(const at::Tensor& argument, bool wanted, const at::Tensor& other,
                         at::MemoryFormat format = at::MemoryFormat::Contiguous);
 
 // Scratch space for a kernel.

@@ -7,6 +7,8 @@
 
 #include <optional>
 
+#include "ops/depth/fused.h"
+
 namespace myop::depth {
 namespace {
 
@@ -41,21 +43,41 @@ Tensor new_matrices(const Box& box, int64_t channels, bool channels_last, const 
   return new_output({channels, box.images, rows, columns}, options).transpose(0, 1);
 }
 
-// Calls body(box, columns [groups, pixels, slots x inputs]) for each part of the targets.
+// cuBLAS is fastest on rows of whole 16 bytes.
+int64_t aligned(int64_t elements) {
+  return kernels::ceil_div<int64_t>(elements, 8) * 8;
+}
+
+// Calls body(box, columns [groups, pixels, slots x inputs]) for each part of the targets. The workspace
+// leaves room for `copies` of those, and of the part of the target.
 template <class Body>
-void for_each_columns(const Pass& pass, const Tensor& target, const Body& body) {
+void for_each_columns(const Pass& pass, const Tensor& target, int64_t copies, const Body& body) {
   const Channels& channels = pass.channels;
   const int64_t inner = pass.sweep.slots() * channels.inputs;
-  const int64_t bytes = channels.groups * (inner + channels.outputs) * target.element_size();
+  const int64_t bytes = copies * channels.groups * (inner + channels.outputs) * target.element_size();
+  const bool few = channels.groups == 1 && channels.inputs <= kernels::depth::kFewChannels;
   const ConvolutionPrecision precision;
   for_each_part(pass.sweep, affordable_pixels(bytes, target.device()), [&](const Sweep& sweep) {
-    const Tensor columns = new_output({sweep.targets.pixels(), channels.groups, inner}, target.options());
+    const int64_t pixels = sweep.targets.pixels();
+    const Tensor buffer =
+        new_output({channels.groups * inner * (few ? aligned(pixels) : pixels)}, target.options());
     Pass part = pass;
     part.sweep = sweep;
-    launch_cuda(kDepthconv, target.device(),
-                [&](auto cuda) { kernels::depth::write_columns(cuda, part, columns.mutable_data_ptr()); });
-    body(sweep.targets, columns.transpose(0, 1));
+    launch_cuda(kDepthconv, target.device(), [&](auto cuda) {
+      if (few)
+        return kernels::depth::write_few_columns(cuda, part, buffer.mutable_data_ptr(), aligned(pixels));
+      kernels::depth::write_columns(cuda, part, buffer.mutable_data_ptr());
+    });
+    body(sweep.targets, few ? buffer.view({1, inner, -1}).narrow(2, 0, pixels).transpose(1, 2)
+                            : buffer.view({pixels, channels.groups, inner}).transpose(0, 1));
   });
+}
+
+// Whether torch refuses float32 results from a product of this 16-bit type.
+bool needs_wide_factors(const Tensor& factor) {
+  if (factor.scalar_type() == at::kHalf) return at::globalContext().allowFP16AccumulationCuBLAS();
+  return factor.scalar_type() == at::kBFloat16 &&
+         tensor_cores(factor.device()) == kernels::depth::TensorCores::kNone;
 }
 
 }  // namespace
@@ -70,7 +92,7 @@ Tensor rows_of(const Tensor& filter) {
 
 void convolve_columns(const Pass& pass, const Tensor& filter, const Tensor& bias, const Tensor& target) {
   const Tensor weights = rows_of(filter).transpose(1, 2);
-  for_each_columns(pass, target, [&](const Box& box, const Tensor& columns) {
+  for_each_columns(pass, target, 1, [&](const Box& box, const Tensor& columns) {
     Tensor view = view_of(target, box);
     const bool in_place = has_matrix_view(view);
     const Tensor result =
@@ -88,13 +110,15 @@ void convolve_columns(const Pass& pass, const Tensor& filter, const Tensor& bias
 Tensor weight_gradient_of_columns(const Pass& pass, const Tensor& grad) {
   const Channels& channels = pass.channels;
   const at::ScalarType wide = accumulator_type(grad);
+  const bool widen = needs_wide_factors(grad);
   Tensor total;
-  for_each_columns(pass, grad, [&](const Box& box, const Tensor& columns) {
+  for_each_columns(pass, grad, widen ? 3 : 1, [&](const Box& box, const Tensor& columns) {
     const Tensor grads = as_matrices(view_of(grad, box), channels.groups).transpose(1, 2);
-    Tensor sums =
-        new_output({channels.groups, channels.outputs, columns.size(2)}, grad.options().dtype(wide));
-    if (wide == grad.scalar_type()) {
-      at::bmm_out(sums, grads, columns);
+    const int64_t inner = columns.size(2);
+    Tensor sums = new_output({channels.groups, channels.outputs, aligned(inner)}, grad.options().dtype(wide))
+                      .narrow(2, 0, inner);
+    if (wide == grad.scalar_type() || widen) {
+      at::bmm_out(sums, grads.to(wide), columns.to(wide));
     } else {
       at::bmm_out(sums, grads, columns, wide);
     }
@@ -103,12 +127,31 @@ Tensor weight_gradient_of_columns(const Pass& pass, const Tensor& grad) {
   return total;
 }
 
-Tensor columns_gradient(const Tensor& grad, const Box& box, const Tensor& weight_rows, bool channels_last) {
-  const int64_t groups = weight_rows.size(0);
+void convolve_terms(const Pass& pass, const Tensor& source, const Tensor& filter, const Tensor& bias) {
+  const int64_t outputs = pass.channels.outputs;
+  const int64_t terms = pass.sweep.slots() * outputs;
+  const Tensor weights = filter.new_zeros({1, pass.channels.inputs, aligned(terms)});
+  weights.narrow(2, 0, terms)
+      .view({1, -1, filter.size(3), filter.size(4), outputs})
+      .copy_(filter.permute({0, 2, 3, 4, 1}));
+  const int64_t bytes = (aligned(terms) + pass.channels.inputs) * source.element_size();
+  const int64_t most_pixels = pixels_within_sources(pass.sweep, affordable_pixels(bytes, source.device()));
+  for_each_part(pass.sweep, most_pixels, [&](const Sweep& sweep) {
+    const Box box = sources_of(sweep);
+    const Tensor products = multiply_pixels(source, box, weights, /*channels_last=*/true);
+    const Pass part{sweep, pass.dtype, pass.channels, image_of(products, box), pass.target};
+    launch_cuda(kDepthconv, source.device(),
+                [&](auto cuda) { kernels::depth::sum_terms(cuda, part, data_or_null(bias)); });
+  });
+}
+
+Tensor multiply_pixels(const Tensor& images, const Box& box, const Tensor& matrices, bool channels_last) {
+  const int64_t groups = matrices.size(0);
   const ConvolutionPrecision precision;
-  Tensor result = new_matrices(box, groups * weight_rows.size(2), channels_last, grad.options());
-  Tensor matrices = as_matrices(result, groups);
-  at::bmm_out(matrices, as_matrices(view_of(grad, box), groups), weight_rows);
+  Tensor result = new_matrices(box, groups * matrices.size(2), channels_last, images.options());
+  if (!has_elements(result)) return result;
+  Tensor rows = as_matrices(result, groups);
+  at::bmm_out(rows, as_matrices(view_of(images, box), groups), matrices);
   return result;
 }
 

@@ -14,8 +14,12 @@ void convolve_columns(const Pass& pass, const Tensor& filter, const Tensor& bias
 // On CUDA. Returns sums [groups, outputs, slots x inputs].
 Tensor weight_gradient_of_columns(const Pass& pass, const Tensor& grad);
 
-// The gradient to the columns of a box of windows, as [groups x slots x inputs] channels of that box.
-Tensor columns_gradient(const Tensor& grad, const Box& box, const Tensor& weight_rows, bool channels_last);
+// On CUDA, for one group with few outputs. The product comes first, and gives each source pixel a term for
+// every slot and output. That is less than its columns would be.
+void convolve_terms(const Pass& pass, const Tensor& source, const Tensor& filter, const Tensor& bias);
+
+// Each pixel in a box of `images`, times `matrices` [groups, channels, columns].
+Tensor multiply_pixels(const Tensor& images, const Box& box, const Tensor& matrices, bool channels_last);
 
 // [groups, outputs, slots x inputs]
 Tensor rows_of(const Tensor& filter);

@@ -16,8 +16,16 @@ using kernels::depth::Axis;
 using kernels::depth::Range;
 using kernels::depth::TensorCores;
 
-enum class Path { kChannels, kTiles, kFused, kColumns };
+enum class Path { kChannels, kTiles, kFused, kColumns, kTerms };
 enum class Result { kFeatures, kWeights };
+
+// The fused path and that by terms copy all the pixels that a part's windows span, between their taps too.
+bool has_modest_span(const Pass& pass) {
+  constexpr int64_t kMostElements = 1 << 23;
+  const Windows& windows = pass.sweep.windows;
+  const int64_t pixels = int64_t{windows.y.extent() + 1} * (windows.x.extent() + 1);
+  return pixels <= kMostElements / (pass.channels.groups * (pass.channels.inputs + 16));
+}
 
 // docs/depth.md states this rule, and the times behind it.
 Path choose_path(const Pass& pass, Result result, at::Device device) {
@@ -25,10 +33,21 @@ Path choose_path(const Pass& pass, Result result, at::Device device) {
   if (channels.inputs == 1 && channels.outputs == 1) return Path::kChannels;
   if (device.is_cpu()) return Path::kTiles;
 
-  TensorCores cores = TensorCores::kNone;
-  launch_cuda(kDepthconv, device, [&](auto cuda) { cores = kernels::depth::fused_tensor_cores(cuda); });
+  const TensorCores cores = tensor_cores(device);
   const bool is_float = pass.dtype == kernels::DType::kFloat32;
-  if (cores == TensorCores::kNone || !can_fuse(pass) || (is_float && !allows_tf32())) return Path::kColumns;
+  const bool fusable =
+      cores != TensorCores::kNone && can_fuse(pass) && has_modest_span(pass) && (!is_float || allows_tf32());
+
+  // With so few channels on one side, the tensor cores' tiles would be mostly padding.
+  const int64_t narrow_side = result == Result::kWeights ? channels.inputs : channels.outputs;
+  if (channels.groups == 1 && narrow_side <= kernels::depth::kFewChannels) {
+    if (result == Result::kWeights && pass.target.channel_stride == 1 && !is_float) return Path::kColumns;
+    const bool shrinks = channels.outputs * pass.sweep.slots() <= channels.inputs && has_modest_span(pass);
+    if (result == Result::kFeatures && shrinks && (pass.source.channel_stride == 1 || !fusable))
+      return Path::kTerms;
+  }
+
+  if (!fusable) return Path::kColumns;
   // cuBLAS would ignore the setting for convolutions, and so leave TF32 off.
   if (is_float) return Path::kFused;
   if (cores == TensorCores::kWarpgroups && result == Result::kFeatures) return Path::kFused;
@@ -67,6 +86,8 @@ void run_sweep(const Sweep& sweep, const Tensor& source, const Tensor& filter, c
       return launch_cpu([&](auto cpu) { kernels::depth::convolve_tiles(cpu, args); });
     case Path::kFused:
       return convolve_fused(args, source);
+    case Path::kTerms:
+      return convolve_terms(pass, source, filter, bias);
     case Path::kColumns:
       return convolve_columns(pass, filter, bias, target);
   }
@@ -143,7 +164,7 @@ void weight_gradient(const Layer& layer, const Tensor& input, const Tensor& grad
 
   Tensor copies;
   if (path == Path::kColumns) {
-    copies = weight_gradient_of_columns(pass, grad).view({1, -1});
+    copies = weight_gradient_of_columns(pass, grad).reshape({1, -1});
   } else {
     copies = new_output({copies_for(pass, elements, device), elements}, options).zero_();
     const kernels::depth::WeightGradientArgs args{pass, copies.mutable_data_ptr(), copies.size(0)};
@@ -161,7 +182,7 @@ void weight_gradient(const Layer& layer, const Tensor& input, const Tensor& grad
     sum_copies(copies, sums);
   }
   const Tensor by_slot = grad_weight.permute({0, 2, 3, 1});
-  by_slot.copy_(sums.view(by_slot.sizes()));
+  by_slot.copy_(sums.reshape(by_slot.sizes()));
 }
 
 void bias_gradient(const Layer& layer, const Tensor& grad, Tensor grad_bias) {

@@ -38,7 +38,7 @@ void depth_gradient(const char* op, const Layer& layer, const Tensor& input, con
 
     Tensor columns;
     if (!by_channel) {
-      columns = columns_gradient(grad, box, weights, input.stride(1) == 1);
+      columns = multiply_pixels(grad, box, weights, input.stride(1) == 1);
       args.grad = image_of(columns, box);
       args.slot_stride = inputs * columns.stride(1);
       args.group_stride = taps * args.slot_stride;

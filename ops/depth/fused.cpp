@@ -23,11 +23,15 @@ void for_each_fused_part(Cuda cuda, const Pass& pass, const Tensor& source, int6
                          const Body& body) {
   const int64_t channels = staged_channels(pass);
   const int64_t pixel_bytes = channels * source.element_size();
-  const bool in_place = source.stride(1) == 1 && channels == source.size(1) &&
-                        source.size(2) * source.size(3) * pixel_bytes <= fused::kMostFusedSourceBytes &&
-                        source.is_contiguous(at::MemoryFormat::ChannelsLast);
-  const int64_t most_sources = (in_place ? fused::kMostFusedSourceBytes : kStagedBytes) / pixel_bytes;
-  most_pixels = std::min(most_pixels, pixels_within_sources(pass.sweep, most_sources));
+  const int64_t images_in_reach =
+      fused::kMostFusedSourceBytes / (source.size(2) * source.size(3) * pixel_bytes);
+  const bool in_place = images_in_reach > 0 && channels == source.size(1) &&
+                        source.is_contiguous(at::MemoryFormat::ChannelsLast) && source.stride(1) == 1;
+  const Box& targets = pass.sweep.targets;
+  most_pixels =
+      std::min(std::max(most_pixels, fused::kFusedSparePixels + 1),
+               in_place ? targets.pixels() / targets.images * std::min(images_in_reach, targets.images)
+                        : pixels_within_sources(pass.sweep, kStagedBytes / pixel_bytes));
   for_each_part(pass.sweep, most_pixels, [&](const Sweep& sweep) {
     const Box box = sources_of(sweep);
     const Tensor ready = in_place ? view_of(source, box)
@@ -40,12 +44,15 @@ void for_each_fused_part(Cuda cuda, const Pass& pass, const Tensor& source, int6
 
 }  // namespace
 
+fused::TensorCores tensor_cores(at::Device device) {
+  fused::TensorCores cores = fused::TensorCores::kNone;
+  launch_cuda(kDepthconv, device, [&](auto cuda) { cores = fused::fused_tensor_cores(cuda); });
+  return cores;
+}
+
 bool can_fuse(const Pass& pass) {
-  const Windows& windows = pass.sweep.windows;
-  const int64_t window_span = int64_t{windows.y.extent() + 1} * (windows.x.extent() + 1);
   return pass.dtype != kernels::DType::kFloat64 && pass.sweep.slots() <= fused::kMostFusedSlots &&
-         pass.channels.groups * pass.channels.outputs <= fused::kMostFusedChannels &&
-         2 * window_span <= kStagedBytes / 4 / staged_channels(pass);
+         pass.channels.groups * pass.channels.outputs <= fused::kMostFusedChannels;
 }
 
 void convolve_fused(const kernels::depth::ConvolveArgs& args, const Tensor& source) {
@@ -64,18 +71,19 @@ void weight_gradient_fused(const Pass& pass, const Tensor& input, const Tensor& 
   launch_cuda(kDepthconv, input.device(), [&](auto cuda) {
     const int64_t bytes = fused::fused_weight_gradient_bytes_per_pixel(cuda, pass);
     Tensor copies;
-    for_each_fused_part(cuda, pass, input, kGradientBytes / bytes, [&](const Pass& part) {
-      const bool add = copies.defined();
-      if (!add) {
-        const int64_t count =
-            fused::fused_weight_gradient_copies(cuda, part, kMostSums / grad_weight.numel());
-        copies = new_output({count, grad_weight.numel()}, input.options().dtype(at::kFloat));
-      }
-      const Tensor workspace =
-          new_workspace((part.sweep.targets.pixels() + fused::kFusedSparePixels) * bytes, input.device());
-      fused::weight_gradient_fused(cuda, {part, copies.mutable_data_ptr(), copies.size(0)}, add,
-                                   workspace.mutable_data_ptr());
-    });
+    for_each_fused_part(
+        cuda, pass, input, kGradientBytes / bytes - fused::kFusedSparePixels, [&](const Pass& part) {
+          const bool add = copies.defined();
+          if (!add) {
+            const int64_t count =
+                fused::fused_weight_gradient_copies(cuda, part, kMostSums / grad_weight.numel());
+            copies = new_output({count, grad_weight.numel()}, input.options().dtype(at::kFloat));
+          }
+          const Tensor workspace =
+              new_workspace((part.sweep.targets.pixels() + fused::kFusedSparePixels) * bytes, input.device());
+          fused::weight_gradient_fused(cuda, {part, copies.mutable_data_ptr(), copies.size(0)}, add,
+                                       workspace.mutable_data_ptr());
+        });
     fused::store_weight_gradient(cuda, {pass, copies.mutable_data_ptr(), copies.size(0)},
                                  image_of(grad_weight));
   });

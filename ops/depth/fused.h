@@ -6,6 +6,8 @@
 
 namespace myop::depth {
 
+kernels::depth::TensorCores tensor_cores(at::Device device);
+
 // Whether the kernels take this type and size.
 bool can_fuse(const Pass& pass);
 

@@ -132,6 +132,9 @@ LAYERS = {
     "huge_depthwise": ((2, 8, 20, 20), (8, 1, 17, 17), {"padding": 8, "groups": 8}),
     "many_depthwise": ((2, 200, 41, 30), (200, 1, 3, 3), {"padding": 1, "groups": 200}),
     "multiplier": ((2, 5, 9, 9), (15, 1, 3, 3), {"groups": 5}),
+    "head": ((2, 80, 9, 14), (4, 80, 3, 3), {"padding": 4, "stride": (1, 2)}),
+    "head_in_padding": ((1, 16, 1, 1), (1, 16, 3, 3), {"padding": 4, "stride": 7}),
+    "full_links": ((2, 16, 70, 70), (256, 16, 7, 7), {"padding": 3}),
     "patches": ((1, 3, 17, 16), (8, 3, 8, 8), {"stride": 8}),
 }
 
@@ -278,6 +281,14 @@ def test_a_view_of_channels_last_gives_the_result_of_a_copy(device):
 def test_pooling_without_channels(device):
     inputs = [torch.empty(2, 0, 3, 3, device=device), torch.randn(2, 1, 3, 3, device=device)]
     assert_near_reference("depth_avg_pool", inputs, {"kernel_size": 2})
+
+
+@NEEDS_CUDA
+def test_float16_accumulation_on_cuda_spares_the_weights_gradient(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", True)
+    inputs = convolution_inputs((2, 16, 30, 30), (320, 16, 3, 3), "cuda", torch.float16, torch.channels_last)
+    found, wanted = (derivatives(module.depthconv, inputs, 1)[3].float() for module in (myop, reference))
+    assert (found - wanted).norm() <= ERRORS[torch.float16] * wanted.norm()
 
 
 @NEEDS_CUDA

@@ -3,6 +3,7 @@
 import copy
 import io
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.utils import parametrizations
@@ -17,7 +18,7 @@ class Network(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.conv = nn.DepthConv(4, 6, (3, 5), padding="same", dilation=(2, 1), groups=2, alpha=2)
-        self.pool = nn.DepthAvgPool(3, 1, 1, alpha=0.5)
+        self.pool = nn.DepthAvgPool(np.int64(3), 1, 1, alpha=0.5)
         self.old = compat.DepthConv(6, 3, 3, 2, 1, 1, False)
 
     def forward(self, input, depth):

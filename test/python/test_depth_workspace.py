@@ -71,10 +71,13 @@ def test_convolution_in_parts_on_a_gpu(shape, mode, memory_format):
 
 
 @NEEDS_CUDA
-def test_a_wide_layer_in_parts_on_a_gpu():
+@pytest.mark.parametrize(
+    ("shape", "outputs"), [((3, 64, 400, 401), 576), ((1, 3, 2000, 2001), 64)], ids=["wide", "stem"]
+)
+def test_other_layers_in_parts_on_a_gpu(shape, outputs):
     cuda = torch.device("cuda")
     assert_same_in_parts(
-        convolve, (3, 64, 400, 401), [(576, 64, 3, 3)], cuda, torch.bfloat16, torch.channels_last, 8e-3
+        convolve, shape, [(outputs, shape[1], 3, 3)], cuda, torch.bfloat16, torch.channels_last, 8e-3
     )
 
 

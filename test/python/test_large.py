@@ -101,6 +101,14 @@ def test_depth_operators(device, kind, memory_format):
         assert (large - small).norm() <= 4e-3 * small.norm()
 
 
+def test_a_batch_whose_last_rows_no_window_reads(device):
+    input = torch.empty(
+        1380, 256, 56, 56, dtype=torch.bfloat16, device=device, memory_format=torch.channels_last
+    ).fill_(1)
+    out = myop.depthconv(input, input[:, :1], input.new_ones(16, 256, 1, 1), stride=2)
+    assert out.eq(256).all()
+
+
 def test_steps_on_pairs(device):
     rows = torch.zeros(2**21 + 1, 16, 64, dtype=torch.float16, device=device)
     rows[-1] = 0.5

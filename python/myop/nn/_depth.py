@@ -1,4 +1,5 @@
 import math
+import operator
 from collections.abc import Sequence
 
 import torch
@@ -19,7 +20,7 @@ def _pair(name: str, size: int | Sequence[int]) -> tuple[int, int]:
     sizes = list(size) if isinstance(size, Sequence) else [size]
     if len(sizes) not in (1, 2):
         raise ValueError(f"{name} must be one number or two, got {size}")
-    return sizes[0], sizes[-1]
+    return operator.index(sizes[0]), operator.index(sizes[-1])
 
 
 def _padding_in_numbers(padding: str | Size, kernel_size: Size, dilation: Size) -> tuple[int, int]:
@@ -74,6 +75,7 @@ class DepthConv(nn.Conv2d):
             dtype,
         )
         self.padding: tuple[int, int] = _padding_in_numbers(padding, kernel_size, dilation)
+        self.stride, self.dilation = _pair("stride", stride), _pair("dilation", dilation)
         self.alpha = _checked_alpha(alpha)
 
     @staticmethod
