@@ -10,11 +10,12 @@ from pathlib import Path
 import torch
 
 import myop
-from bench import attention, interpolate, overhead, pointwise, timing
+from bench import attention, depth, interpolate, overhead, pointwise, timing
 from bench.rows import Result, measure
 
 FAMILIES = {
     "attention": attention.rows,
+    "depth": depth.rows,
     "interpolate": interpolate.rows,
     "pointwise": pointwise.rows,
     "overhead": overhead.rows,
@@ -32,8 +33,9 @@ def _hardware(device: torch.device) -> str:
 
 def _line(result: Result) -> str:
     return (
-        f"{result.work:<48}{result.step:<20}{result.ms:>9.3f}{result.baseline_ms[result.baseline]:>10.3f}"
+        f"{result.work:<60}{result.step:<20}{result.ms:>9.3f}{result.baseline_ms[result.baseline]:>10.3f}"
         f"{result.speedup:>7.2f}{result.share_of_copy:>6.0%}{result.peak_mib:>6.0f}  {result.baseline}"
+        + (f", limit {result.limit_ms:.3f}" if result.limit_ms else "")
     )
 
 
@@ -56,7 +58,7 @@ def main() -> None:
         "copy_gb_per_s": round(copy_rate / 1e6),
     }
     print(", ".join(f"{key}: {value}" for key, value in setting.items()))
-    columns = f"{'work':<48}{'step':<20}{'ms':>9}{'baseline':>10}{'ratio':>7}{'copy':>6}{'MiB':>6}"
+    columns = f"{'work':<60}{'step':<20}{'ms':>9}{'baseline':>10}{'ratio':>7}{'copy':>6}{'MiB':>6}"
     print(columns, " fastest baseline")
     for family in args.family or FAMILIES:
         torch.manual_seed(0)

@@ -1,7 +1,7 @@
 """Rows for window attention and the steps on pairs. Backward means every gradient."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -10,15 +10,9 @@ import myop
 from bench import attention_baselines as baselines
 from bench import sweeps
 from bench.attention_baselines import Attend
-from bench.rows import Row, Step, forward
+from bench.rows import Row, Step, every_gradient, forward
 from bench.sweeps import Scene
 from myop import reference
-
-
-def every_gradient(function: Attend, inputs: Sequence[Tensor], grad: Tensor) -> Step:
-    """A step that returns the gradient to the first input."""
-    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-    return lambda: torch.autograd.grad(function(*leaves), leaves, grad)[0]
 
 
 def _both_steps(

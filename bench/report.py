@@ -10,8 +10,11 @@ ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results"
 PAGE = ROOT / "docs" / "performance.md"
 # The chart leaves out the rows that vary another, or whose baseline does another job.
-LEFT_OUT = re.compile(r"D = | x 10$|on pairs|stage [15]")
+LEFT_OUT = re.compile(
+    r"D = | x 10$|on pairs|stage [15]|bfloat16, NCHW|float32, NHWC|stride|groups|depthconv 3 |avg_pool"
+)
 CHART = ROOT / "docs" / "speedup.png"
+TEXT_COLUMNS = ("Work", "Step", "Fastest baseline, ms")
 
 
 def _load(device: str) -> list[tuple[str, list[Result]]]:
@@ -26,31 +29,37 @@ def _load(device: str) -> list[tuple[str, list[Result]]]:
     return families
 
 
+def _cells(row: Result, digits: int) -> dict[str, str]:
+    """By heading. A row with a limit is held against that, and not against a copy."""
+    if row.limit_ms is None:
+        yardstick = {"Share of copy": f"{row.share_of_copy:.0%}" if row.share_of_copy else ""}
+    else:
+        yardstick = {
+            "Without depth, ms": f"{row.limit_ms:.{digits}f}",
+            "Price": f"{row.ms / row.limit_ms:.2f}",
+        }
+    return {
+        "Work": row.work,
+        "Step": row.step,
+        "myop, ms": f"{row.ms:.{digits}f}",
+        "Fastest baseline, ms": f"{row.baseline_ms[row.baseline]:.{digits}f} ({row.baseline})",
+        "Ratio": f"{row.speedup:.2f}",
+        **yardstick,
+        "Peak, MiB": f"{row.peak_mib:.0f}",
+    }
+
+
 def _table(device: str) -> str:
     lines = []
-    previous_machine = None
+    previous = None
     for machine, results in _load(device):
-        if machine != previous_machine:
-            lines += ["", machine, ""]
-            lines.append(
-                "| Work | Step | myop, ms | Fastest baseline, ms | Ratio | Share of copy | Peak, MiB |"
-            )
-            lines.append("|---|---|--:|---|--:|--:|--:|")
-            previous_machine = machine
         for row in results:
-            digits = 3 if device == "cuda" else 1
-            share = f"{row.share_of_copy:.0%}" if row.share_of_copy else ""
-            baseline = f"{row.baseline_ms[row.baseline]:.{digits}f} ({row.baseline})"
-            cells = [
-                row.work,
-                row.step,
-                f"{row.ms:.{digits}f}",
-                baseline,
-                f"{row.speedup:.2f}",
-                share,
-                f"{row.peak_mib:.0f}",
-            ]
-            lines.append(f"| {' | '.join(cells)} |")
+            cells = _cells(row, 3 if device == "cuda" else 1)
+            if (machine, list(cells)) != previous:
+                alignments = ["---" if name in TEXT_COLUMNS else "--:" for name in cells]
+                lines += ["", machine, "", f"| {' | '.join(cells)} |", f"|{'|'.join(alignments)}|"]
+                previous = machine, list(cells)
+            lines.append(f"| {' | '.join(cells.values())} |")
     return "\n".join(lines)
 
 
@@ -82,7 +91,7 @@ def page() -> str:
 def _draw_chart() -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 5), layout="constrained")
+    figure = Figure(figsize=(11, 6.5), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, device, colour in zip(panels, ["cuda", "cpu"], ["tab:green", "tab:blue"], strict=True):
         families = _load(device)

@@ -21,6 +21,7 @@ class Row:
     expected: Step | None = None  # for baselines that do another job; otherwise all must agree with ours
     tolerance: float = 1e-4
     in_turns: bool = False
+    limit: Step | None = None  # an ordinary operator that does less, and shows how fast this could be
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Result:
     baseline_ms: dict[str, float]
     share_of_copy: float
     peak_mib: float
+    limit_ms: float | None = None
 
     @property
     def baseline(self) -> str:
@@ -50,6 +52,12 @@ def forward_backward(function: Callable[..., Tensor], inputs: Sequence[Tensor], 
     """A step that returns the gradient to the first input."""
     leaf = inputs[0].detach().requires_grad_()
     return lambda: torch.autograd.grad(function(leaf, *inputs[1:]), leaf, grad)[0]
+
+
+def every_gradient(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> Step:
+    """A step that computes the gradients to all inputs, and returns the first."""
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    return lambda: torch.autograd.grad(function(*leaves), leaves, grad)[0]
 
 
 def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -84,6 +92,14 @@ def measure(row: Row, device: torch.device, copy_bytes_per_ms: float) -> Result:
         if row.in_turns
         else [timing.median_ms(step, device) for step in steps]
     )
+    limit_ms = None
+    if row.limit is not None:
+        row.limit()
+        # On a CPU, the two are too close for a change in the machine's speed between them.
+        if device.type == "cpu":
+            ms, limit_ms = timing.median_ms_in_turns([row.ours, row.limit], timing.TURNS_IF_LONG)
+        else:
+            limit_ms = timing.median_ms(row.limit, device)
     return Result(
         work=row.work,
         step=row.step,
@@ -91,4 +107,5 @@ def measure(row: Row, device: torch.device, copy_bytes_per_ms: float) -> Result:
         baseline_ms=dict(zip(row.baselines, baseline_ms, strict=True)),
         share_of_copy=row.least_bytes / copy_bytes_per_ms / ms,
         peak_mib=timing.peak_bytes(row.ours, device) / 2**20,
+        limit_ms=limit_ms,
     )

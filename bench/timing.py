@@ -11,6 +11,7 @@ _RUNS = 15
 _RUNS_IF_SLOW = 3
 _SLOW_MS = 100
 _TURNS = 201
+TURNS_IF_LONG = 11
 _CPU_WARM_UP_S = 1
 _FLUSH_BYTES = 256 << 20  # several times any GPU's L2 cache
 _BUSY_CYCLES = 8_000_000  # about 4 ms
@@ -46,9 +47,9 @@ def median_ms(step: Callable[[], object], device: torch.device) -> float:
     return statistics.median([first, *(run(step) for _ in range(runs - 1))])
 
 
-def median_ms_in_turns(steps: Sequence[Callable[[], object]]) -> list[float]:
-    """For short CPU steps. They alternate, so that a change in the machine's speed reaches them all."""
-    rounds = [[_cpu_ms(step) for step in steps] for _ in range(_TURNS)]
+def median_ms_in_turns(steps: Sequence[Callable[[], object]], turns: int = _TURNS) -> list[float]:
+    """For CPU steps. They alternate, so that a change in the machine's speed reaches them all."""
+    rounds = [[_cpu_ms(step) for step in steps] for _ in range(turns)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
