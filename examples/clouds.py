@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rgbd import STEREO_CENTRE, STEREO_FOCAL_LENGTH, ImageError, stereo_image
+
 # KITTI stores x, y, z and reflectance. nuScenes adds the laser's number.
 COLUMNS = {"kitti": 4, "nuscenes": 5}
 
@@ -31,22 +33,16 @@ class Cloud:
 
 
 def stereo_cloud() -> Cloud:
-    """The Middlebury 2014 motorcycle (Scharstein et al.), from its measured disparity."""
+    """The pixels of the stereo image that have a depth."""
     try:
-        from skimage import data
-    except ImportError as error:
-        raise CloudError("it needs scikit-image: pip install scikit-image, or pass a .bin file") from error
-    left, _, disparity = data.stereo_motorcycle()
-    focal_length, baseline, disparity_offset, centre = 994.978, 0.193001, 31.086, (311.193, 254.877)
-    rows, columns = np.isfinite(disparity).nonzero()
-    depth = focal_length * baseline / (disparity[rows, columns] + disparity_offset)
-    rays = (
-        np.stack([np.full(len(rows), focal_length), centre[0] - columns, centre[1] - rows], 1) / focal_length
-    )
-    xyz, colours = (
-        torch.from_numpy(array).float() for array in (depth[:, None] * rays, left[rows, columns] / 255)
-    )
-    return Cloud("the stereo motorcycle", xyz, colours, is_sweep=False)
+        image = stereo_image()
+    except ImageError as error:
+        raise CloudError(str(error)) from error
+    rows, columns = image.depth[0].isfinite().nonzero().unbind(1)
+    left, up = STEREO_CENTRE[0] - columns, STEREO_CENTRE[1] - rows
+    rays = torch.stack([torch.full_like(up, STEREO_FOCAL_LENGTH), left, up], 1) / STEREO_FOCAL_LENGTH
+    xyz = image.depth[0, rows, columns, None] * rays
+    return Cloud(image.name, xyz, image.colour[:, rows, columns].T.contiguous(), is_sweep=False)
 
 
 def _guess_columns(floats: np.ndarray) -> int:

@@ -21,6 +21,7 @@ import myop
 from clouds import COLUMNS, Cloud, CloudError, load_sweep, stereo_cloud
 from myop.nn import WindowAttention, Windows
 from options import choose_device, parse_with_common_options
+from scores import psnr
 
 WIDTH = 32
 HEADS = 2
@@ -112,10 +113,6 @@ def train(model: Painter, values: Tensor, known: Tensor, steps: int) -> list[flo
         history.append(psnr(loss))
         bar.set_postfix_str(f"{history[-1]:.1f} dB", refresh=False)
     return history
-
-
-def psnr(mean_square: Tensor) -> float:
-    return -10 * math.log10(max(mean_square.item(), 1e-12))
 
 
 def draw(cloud: Cloud, panels: dict[str, Tensor], history: list[float], path: Path) -> None:
