@@ -10,14 +10,16 @@ from pathlib import Path
 import torch
 
 import myop
-from bench import attention, depth, interpolate, overhead, pointwise, timing
+from bench import attention, depth, hash_grid, interpolate, overhead, pointwise, render, timing
 from bench.rows import Result, measure
 
 FAMILIES = {
     "attention": attention.rows,
     "depth": depth.rows,
+    "hash_grid": hash_grid.rows,
     "interpolate": interpolate.rows,
     "pointwise": pointwise.rows,
+    "render": render.rows,
     "overhead": overhead.rows,
 }
 

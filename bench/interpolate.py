@@ -23,7 +23,7 @@ def ray_points(rays: int, samples: int = 64) -> Tensor:
     return (origins + distances * directions).flatten(0, 1)
 
 
-def _name(dtype: torch.dtype) -> str:
+def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
@@ -51,7 +51,7 @@ def _trilinear_rows(count: int, channels: int, dtype: torch.dtype, device: torch
         "torch.compile": compiled(_eight_terms),
         "bmm, weights ready": lambda feats, _: torch.bmm(ready_weights, feats).squeeze(1),
     }
-    work = f"trilinear {count:,} x {channels} {_name(dtype)}"
+    work = f"trilinear {count:,} x {channels} {dtype_name(dtype)}"
     one_pass = feats.nbytes + points.nbytes + grad.nbytes
     yield Row(
         work,
@@ -124,13 +124,13 @@ def _eikonal_gradient(function: Interpolate, values: Tensor, points: Tensor) -> 
     return torch.autograd.grad(_eikonal_loss(normals), values)[0]
 
 
-def _eikonal_rows(
+def eikonal_rows(
     work: str, ours: Interpolate, plain: Interpolate, values: Tensor, points: Tensor
 ) -> Iterator[Row]:
     def loss(values: Tensor, points: Tensor) -> Tensor:
         return _eikonal_loss(torch.func.grad(lambda at: plain(values, at).sum())(points))
 
-    read_bytes = values.nbytes if values.dim() == 3 else _touched_bytes(values, points)
+    read_bytes = _touched_bytes(values, points) if values.dim() == 4 else values.nbytes
     leaves = values.detach().requires_grad_(), points.detach().requires_grad_()
     baselines: dict[str, Step] = {
         "eager": functools.partial(_eikonal_gradient, plain, *leaves),
@@ -165,8 +165,8 @@ def rows(device: torch.device) -> Iterator[Row]:
     for count, channels in [(1 << 16, 256), (1 << 20, 1)]:
         feats = torch.randn(count, 8, channels, device=device)
         work = f"trilinear {count:,} x {channels} float32"
-        yield from _eikonal_rows(work, myop.trilinear, _weighted_sum, feats, points[:count])
+        yield from eikonal_rows(work, myop.trilinear, _weighted_sum, feats, points[:count])
     for side, channels in [(160, 12), (256, 1)]:
         grid = torch.randn(side, side, side, channels, device=device)
         work = f"trilinear_grid {side}^3 x {channels}, rays"
-        yield from _eikonal_rows(work, myop.trilinear_grid, reference.trilinear_grid, grid, points)
+        yield from eikonal_rows(work, myop.trilinear_grid, reference.trilinear_grid, grid, points)

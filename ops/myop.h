@@ -35,6 +35,32 @@ MYOP_API at::Tensor trilinear_interpolation(const at::Tensor& feats, const at::T
 MYOP_API at::Tensor trilinear_grid(const at::Tensor& grid, const at::Tensor& points,
                                    std::string_view padding = "zeros", bool align_corners = true);
 
+/// The multiresolution hash grid, in tiny-cuda-nn's layout: table [rows, F] and points [N, 3] in [0, 1] give
+/// [N, levels * F].
+MYOP_API at::Tensor hash_encode(const at::Tensor& table, const at::Tensor& points, int64_t levels,
+                                int64_t log2_table_size, int64_t base_resolution, double per_level_scale);
+
+/// Where each ray [R, 3] enters and leaves the box aabb [6], as t_near and t_far [R]. A miss gives zeros.
+MYOP_API std::tuple<at::Tensor, at::Tensor> ray_aabb(const at::Tensor& origins, const at::Tensor& directions,
+                                                     const at::Tensor& aabb);
+
+/// The intervals along each ray whose midpoints lie in occupied cells of occupancy, a bool [X, Y, Z] or
+/// [K, X, Y, Z]. Returns t_starts, t_ends, ray_ids and offsets. It synchronises with the device.
+MYOP_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> march_rays(
+    const at::Tensor& origins, const at::Tensor& directions, const at::Tensor& occupancy,
+    const at::Tensor& aabb, double step, double near = 0., double far = 1e10, double cone_angle = 0.,
+    const std::optional<at::Tensor>& jitter = {});
+
+/// Composites sigmas [S] and colors [S, C] along the rays that offsets [R + 1] delimits. Returns color [R,
+/// C], opacity [R], depth [R] and weights [S].
+MYOP_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> volume_render(
+    const at::Tensor& sigmas, const at::Tensor& colors, const at::Tensor& t_starts, const at::Tensor& t_ends,
+    const at::Tensor& offsets, double min_transmittance = 0.);
+
+/// How widely each ray's weights are spread along it, as [R].
+MYOP_API at::Tensor distortion_loss(const at::Tensor& weights, const at::Tensor& t_starts,
+                                    const at::Tensor& t_ends, const at::Tensor& offsets);
+
 /// conv2d of input [B, C, H, W], in which each tap is scaled by exp(-alpha |its depth - the centre's depth|).
 /// depth is [B, 1, H, W], with NaN at holes. One number stands for both axes.
 MYOP_API at::Tensor depthconv(const at::Tensor& input, const at::Tensor& depth, const at::Tensor& weight,

@@ -14,6 +14,7 @@
 namespace myop::kernels {
 
 constexpr int kWarpSize = 32;
+constexpr unsigned kEveryLane = 0xffffffff;
 constexpr int kBlockSize = 256;
 
 inline unsigned blocks_for(int64_t items, int64_t items_per_block) {
@@ -82,7 +83,7 @@ __device__ __forceinline__ void sum_over_lanes(std::array<A, kCount>& values, in
 #pragma unroll 1
   for (int distance = lanes / 2; distance > 0; distance /= 2) {
     MYOP_UNROLL
-    for (int i = 0; i < kCount; ++i) values[i] += __shfl_xor_sync(0xffffffff, values[i], distance);
+    for (int i = 0; i < kCount; ++i) values[i] += __shfl_xor_sync(kEveryLane, values[i], distance);
   }
 }
 

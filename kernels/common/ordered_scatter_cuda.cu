@@ -16,12 +16,12 @@ __global__ void ordered_scatter_kernel(OrderedScatterArgs args) {
 
   const auto* weights = static_cast<const Acc<T>*>(args.weights);
   const auto* rows = static_cast<const T*>(args.rows);
-  Acc<T> sum = 0;
+  double sum = 0;  // a run may have millions of terms
   for (int64_t i = first; i < args.entries && args.targets[i] == target; ++i) {
     const int64_t entry = args.order[i];
     sum += weights[entry] * cast<Acc<T>>(rows[entry / args.entries_per_row * args.channels + channel]);
   }
-  static_cast<Acc<T>*>(args.out)[target * args.channels + channel] += sum;
+  static_cast<Acc<T>*>(args.out)[target * args.channels + channel] += static_cast<Acc<T>>(sum);
 }
 
 }  // namespace

@@ -77,6 +77,11 @@ void Check::index(Argument argument) const {
               " must be int32 or int64, got ", dtype_name(dtype));
 }
 
+void Check::boolean(Argument argument) const {
+  const auto dtype = argument.tensor.scalar_type();
+  TORCH_CHECK(dtype == at::kBool, op, ": ", argument.name, " must be bool, got ", dtype_name(dtype));
+}
+
 void Check::same_dtype(Argument argument, Argument other) const {
   const auto dtype = argument.tensor.scalar_type();
   const auto expected = other.tensor.scalar_type();

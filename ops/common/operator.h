@@ -127,6 +127,14 @@ struct Operator<kQualifiedName, Result(Args...)> {
                                         torch::autograd::autogradNotImplementedFallback()));
   }
 
+  // For floating results through which no gradient flows: they never require one.
+  template <auto kHost>
+  static void define_detached(torch::Library& library, const char* arguments_and_results,
+                              Sizes sizes = Sizes::kFromArguments) {
+    define_host<kHost>(library, arguments_and_results, sizes);
+    library.impl(kName, torch::dispatch(c10::DispatchKey::Autograd, TORCH_FN(call_below_autograd)));
+  }
+
   template <auto kOnCpu, auto kOnCuda>
   static void define_autocast(torch::Library& library) {
     library.impl(kName, torch::dispatch(c10::DispatchKey::AutocastCPU, TORCH_FN(kOnCpu)));

@@ -1,7 +1,8 @@
 // Interpolation in ATen operators, for torch.func and forward-mode differentiation only. It follows
-// kernels/interpolate/grid_math.h step by step, so that both treat edges and non-finite points alike.
+// grid_math.h and hash_math.h step by step, so that both treat edges and non-finite points alike.
 #include <ATen/OpMathType.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
@@ -29,7 +30,7 @@ Tensor blend(const Tensor& corners, const Tensor& low, const Tensor& high) {
   return (corners.to(accumulator) * weights.to(accumulator).unsqueeze(2)).sum(1).to(corners.scalar_type());
 }
 
-Tensor sample_grid(const Tensor& grid, const Tensor& points, Mode mode) {
+Tensor sample_grid(const Tensor& grid, const Tensor& points, const Mode& mode) {
   // A tensor, because a symbolic size that is used as a number gets fixed.
   const auto size_of = [&](int axis) {
     return at::scalar_tensor(grid.sym_size(axis), points.options().dtype(at::kLong));
@@ -63,7 +64,23 @@ Tensor sample_grid(const Tensor& grid, const Tensor& points, Mode mode) {
   return blend(corners, start + 1 - position, position - start).to(grid.scalar_type());
 }
 
-at::ScalarType position_type(const Tensor& values, const Tensor& points, Mode mode) {
+// `unit` is float64, in which the position of a float32 point is exact.
+Tensor sample_level(const Tensor& table, const Tensor& unit, const kernels::HashLevel& level) {
+  const Tensor position = unit * level.scale + 0.5;
+  const Tensor start = position.detach().nan_to_num(0).floor();
+  const auto combine = [&](const Tensor& a, const Tensor& b) { return level.hashed ? a ^ b : a + b; };
+  const std::array<int64_t, 3> factors{1, level.y_factor, level.z_factor};
+  Tensor rows;
+  for (int axis = 0; axis < 3; ++axis) {
+    const Tensor low = start.select(1, axis).to(at::kLong);
+    rows = extend(rows, low * factors[axis], (low + 1) * factors[axis], combine);
+  }
+  const Tensor corners = table.index({rows % int64_t{level.rows} + level.first_row});
+  const Tensor is_nan = unit.isnan().any(1, /*keepdim=*/true).unsqueeze(2);
+  return blend(at::where(is_nan, 0, corners), start + 1 - position, position - start);
+}
+
+at::ScalarType position_type(const Tensor& values, const Tensor& points, const Mode& mode) {
   for (int axis = 0; mode.on_grid && axis < 3; ++axis) {
     if (TORCH_GUARD_OR_FALSE(values.sym_size(axis).sym_gt(kernels::kLongestFloatAxis))) return at::kDouble;
   }
@@ -72,10 +89,21 @@ at::ScalarType position_type(const Tensor& values, const Tensor& points, Mode mo
 
 }  // namespace
 
-Tensor sample_decomposition(const char* op, const Tensor& values, const Tensor& points, Mode mode) {
+Tensor sample_decomposition(const char* op, const Tensor& values, const Tensor& points, const Mode& mode) {
   check_sample(op, values, points, mode);
   const Tensor real = points.to(position_type(values, points, mode));
   return mode.on_grid ? sample_grid(values, real, mode) : blend(values, (1 - real) / 2, (1 + real) / 2);
+}
+
+Tensor hash_decomposition(const char* op, const Tensor& table, const Tensor& points,
+                          const HashLayout& layout) {
+  const std::vector<kernels::HashLevel> levels = check_hash_sample(op, table, points, layout);
+  const Tensor wide_table = table.to(at::toOpMathType(table.scalar_type()));
+  const Tensor unit = points.to(at::kDouble).clamp(0, 1);
+  std::vector<Tensor> parts;
+  parts.reserve(levels.size());
+  for (const kernels::HashLevel& level : levels) parts.push_back(sample_level(wide_table, unit, level));
+  return at::cat(parts, 1).to(table.scalar_type());
 }
 
 }  // namespace myop::interpolate

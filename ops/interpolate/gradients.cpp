@@ -1,29 +1,31 @@
 // Registers sample, splat and slope, with the autograd functions that express each one's derivatives in the
 // three of them.
+#include <bit>
+
 #include "ops/interpolate/primitives.h"
 
 namespace myop::interpolate {
 namespace {
 
-Mode checked_mode(const char* op, int64_t code) {
-  TORCH_CHECK(code >= 0 && code < Mode::kCodes, op, ": mode must be from 0 to ", Mode::kCodes - 1, ", got ",
-              code);
-  return Mode::from_code(code);
-}
-
 Tensor sample_host(const Tensor& values, const Tensor& points, const OptionalTensor& direction,
-                   int64_t mode) {
-  return sample(Sample::kName, values, points, direction, checked_mode(Sample::kName, mode));
+                   at::IntArrayRef code) {
+  const Mode mode = Mode::from_code(Sample::kName, code);
+  return mode.hash ? hash_sample(Sample::kName, values, points, direction, *mode.hash)
+                   : sample(Sample::kName, values, points, direction, mode);
 }
 
 Tensor splat_host(const Tensor& grad, const Tensor& points, const OptionalTensor& direction,
-                  c10::SymIntArrayRef size, int64_t mode) {
-  return splat(Splat::kName, grad, points, direction, size, checked_mode(Splat::kName, mode));
+                  c10::SymIntArrayRef size, at::IntArrayRef code) {
+  const Mode mode = Mode::from_code(Splat::kName, code);
+  return mode.hash ? hash_splat(Splat::kName, grad, points, direction, size, *mode.hash)
+                   : splat(Splat::kName, grad, points, direction, size, mode);
 }
 
 Tensor slope_host(const Tensor& grad, const Tensor& values, const Tensor& points,
-                  const OptionalTensor& direction, int64_t mode) {
-  return slope(Slope::kName, grad, values, points, direction, checked_mode(Slope::kName, mode));
+                  const OptionalTensor& direction, at::IntArrayRef code) {
+  const Mode mode = Mode::from_code(Slope::kName, code);
+  return mode.hash ? hash_slope(Slope::kName, grad, values, points, direction, *mode.hash)
+                   : slope(Slope::kName, grad, values, points, direction, mode);
 }
 
 // What every backward here starts from.
@@ -32,7 +34,7 @@ struct Saved {
   Tensor values;
   Tensor points;
   OptionalTensor direction;
-  int64_t mode;
+  std::vector<int64_t> mode;
 
   void save(AutogradContext* context) const {
     context->save_for_backward({grad, values, points, direction.value_or(Tensor())});
@@ -43,7 +45,7 @@ struct Saved {
     const variable_list tensors = context->get_saved_variables();
     return {tensors[0], tensors[1], tensors[2],
             tensors[3].defined() ? OptionalTensor(tensors[3]) : std::nullopt,
-            context->saved_data["mode"].toInt()};
+            context->saved_data["mode"].toIntVector()};
   }
 };
 
@@ -68,8 +70,8 @@ variable_list with_geometry_gradients(AutogradContext* context, const Tensor& to
 
 struct SampleGradient : Gradient<SampleGradient> {
   static Tensor forward(AutogradContext* context, const Tensor& values, const Tensor& points,
-                        const OptionalTensor& direction, int64_t mode) {
-    save_sample(context, values, points, direction, Mode::from_code(mode));
+                        const OptionalTensor& direction, at::IntArrayRef mode) {
+    save_sample(context, values, points, direction, Mode::from_code(Sample::kName, mode));
     return Sample::call_below_autograd(values, points, direction, mode);
   }
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
@@ -79,8 +81,8 @@ struct SampleGradient : Gradient<SampleGradient> {
 
 struct SplatGradient : Gradient<SplatGradient> {
   static Tensor forward(AutogradContext* context, const Tensor& grad, const Tensor& points,
-                        const OptionalTensor& direction, c10::SymIntArrayRef size, int64_t mode) {
-    Saved{keep_for_geometry(grad, points, direction), Tensor(), points, direction, mode}.save(context);
+                        const OptionalTensor& direction, c10::SymIntArrayRef size, at::IntArrayRef mode) {
+    Saved{keep_for_geometry(grad, points, direction), Tensor(), points, direction, mode.vec()}.save(context);
     return Splat::call_below_autograd(grad, points, direction, size, mode);
   }
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
@@ -94,8 +96,8 @@ struct SplatGradient : Gradient<SplatGradient> {
 
 struct SlopeGradient : Gradient<SlopeGradient> {
   static Tensor forward(AutogradContext* context, const Tensor& grad, const Tensor& values,
-                        const Tensor& points, const OptionalTensor& direction, int64_t mode) {
-    Saved{grad, values, points, direction, mode}.save(context);
+                        const Tensor& points, const OptionalTensor& direction, at::IntArrayRef mode) {
+    Saved{grad, values, points, direction, mode.vec()}.save(context);
     return Slope::call_below_autograd(grad, values, points, direction, mode);
   }
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
@@ -121,8 +123,20 @@ struct SlopeGradient : Gradient<SlopeGradient> {
 
 }  // namespace
 
+std::vector<int64_t> Mode::code() const {
+  if (!hash) return {on_grid ? 1 : 0, border ? 1 : 0, align_corners ? 1 : 0};
+  return {hash->levels, hash->log2_table_size, hash->base_resolution,
+          std::bit_cast<int64_t>(hash->per_level_scale)};
+}
+
+Mode Mode::from_code(const char* op, at::IntArrayRef code) {
+  TORCH_CHECK(code.size() == 3 || code.size() == 4, op, ": mode must be three numbers or four, got ", code);
+  if (code.size() == 3) return {code[0] != 0, code[1] != 0, code[2] != 0};
+  return {.hash = HashLayout{code[0], code[1], code[2], std::bit_cast<double>(code[3])}};
+}
+
 void save_sample(AutogradContext* context, const Tensor& values, const Tensor& points,
-                 const OptionalTensor& direction, Mode mode) {
+                 const OptionalTensor& direction, const Mode& mode) {
   Saved{Tensor(), keep_for_geometry(values, points, direction), points, direction, mode.code()}.save(context);
   context->saved_data["size"] = values.sym_sizes();
 }
@@ -138,11 +152,11 @@ variable_list sample_backward(AutogradContext* context, const Tensor& grad) {
 
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Sample::define<sample_host, SampleGradient>(
-      library, "(Tensor values, Tensor points, Tensor? direction, int mode) -> Tensor");
+      library, "(Tensor values, Tensor points, Tensor? direction, int[] mode) -> Tensor");
   Splat::define<splat_host, SplatGradient>(
-      library, "(Tensor grad, Tensor points, Tensor? direction, SymInt[] size, int mode) -> Tensor");
+      library, "(Tensor grad, Tensor points, Tensor? direction, SymInt[] size, int[] mode) -> Tensor");
   Slope::define<slope_host, SlopeGradient>(
-      library, "(Tensor grad, Tensor values, Tensor points, Tensor? direction, int mode) -> Tensor");
+      library, "(Tensor grad, Tensor values, Tensor points, Tensor? direction, int[] mode) -> Tensor");
 }
 
 }  // namespace myop::interpolate

@@ -12,12 +12,12 @@
 namespace myop::interpolate {
 namespace {
 
-const char* values_name(Mode mode) {
+const char* values_name(const Mode& mode) {
   return mode.on_grid ? "grid" : "feats";
 }
 
 // Checks the shape of the values against that of the points.
-void check_layout(const Check& check, c10::SymIntArrayRef size, const Tensor& points, Mode mode) {
+void check_layout(const Check& check, c10::SymIntArrayRef size, const Tensor& points, const Mode& mode) {
   if (mode.on_grid) {
     check.shape("grid", size, {"X", "Y", "Z", "F"});
     TORCH_SYM_CHECK(size[0].sym_gt(0) & size[1].sym_gt(0) & size[2].sym_gt(0), check.op,
@@ -43,7 +43,7 @@ void check_direction(const Check& check, const OptionalTensor& direction, const 
 // The kernels' arguments, and the contiguous tensors that they point into.
 class Call {
  public:
-  Call(const Tensor& points, const OptionalTensor& direction, at::IntArrayRef size, Mode mode,
+  Call(const Tensor& points, const OptionalTensor& direction, at::IntArrayRef size, const Mode& mode,
        const Tensor& out)
       : points_(points.contiguous()), direction_(direction.has_value() ? direction->contiguous() : Tensor()) {
     args.point_dtype = kernel_dtype(points);
@@ -80,7 +80,7 @@ class Call {
 };
 
 Tensor splat_on_grid(const char* op, const Tensor& grad, const Tensor& points,
-                     const OptionalTensor& direction, c10::SymIntArrayRef size, Mode mode) {
+                     const OptionalTensor& direction, c10::SymIntArrayRef size, const Mode& mode) {
   const auto accumulator = grad.options().dtype(at::toOpMathType(grad.scalar_type()));
   const Tensor sums = new_output(size, accumulator).zero_();
   if (grad.numel() == 0) return sums.to(grad.scalar_type());
@@ -103,7 +103,7 @@ Tensor splat_on_grid(const char* op, const Tensor& grad, const Tensor& points,
 
 }  // namespace
 
-void check_sample(const char* op, const Tensor& values, const Tensor& points, Mode mode) {
+void check_sample(const char* op, const Tensor& values, const Tensor& points, const Mode& mode) {
   const Check check{op};
   check.floating({values_name(mode), values});
   check_layout(check, values.sym_sizes(), points, mode);
@@ -111,7 +111,7 @@ void check_sample(const char* op, const Tensor& values, const Tensor& points, Mo
 }
 
 Tensor sample(const char* op, const Tensor& values, const Tensor& points, const OptionalTensor& direction,
-              Mode mode) {
+              const Mode& mode) {
   check_sample(op, values, points, mode);
   check_direction({op}, direction, points);
   Tensor out = new_output({points.sym_size(0), values.sym_size(-1)}, values.options());
@@ -126,7 +126,7 @@ Tensor sample(const char* op, const Tensor& values, const Tensor& points, const 
 }
 
 Tensor splat(const char* op, const Tensor& grad, const Tensor& points, const OptionalTensor& direction,
-             c10::SymIntArrayRef size, Mode mode) {
+             c10::SymIntArrayRef size, const Mode& mode) {
   check_layout({op}, size, points, mode);
   check_grad({op}, grad, points, size.back());
   check_direction({op}, direction, points);
@@ -141,7 +141,7 @@ Tensor splat(const char* op, const Tensor& grad, const Tensor& points, const Opt
 }
 
 Tensor slope(const char* op, const Tensor& grad, const Tensor& values, const Tensor& points,
-             const OptionalTensor& direction, Mode mode) {
+             const OptionalTensor& direction, const Mode& mode) {
   check_sample(op, values, points, mode);
   check_grad({op}, grad, points, values.sym_size(-1));
   Check{op}.same_dtype({"grad", grad}, {values_name(mode), values});

@@ -14,9 +14,10 @@ from myop._attention import (
     window_partition,
 )
 from myop._depth import depth_avg_pool, depthconv
-from myop._interpolate import trilinear, trilinear_grid, trilinear_interpolation
+from myop._interpolate import hash_encode, trilinear, trilinear_grid, trilinear_interpolation
 from myop._library import cmake_prefix_path, library_path
 from myop._pointwise import mymul, myrelu
+from myop._render import distortion_loss, march_rays, ray_aabb, volume_render
 
 __version__: str = _library.build_info().version
 
@@ -27,17 +28,22 @@ __all__ = [
     "cmake_prefix_path",
     "depth_avg_pool",
     "depthconv",
+    "distortion_loss",
     "dot_prod_with_idx",
     "dot_prod_with_idx_all",
+    "hash_encode",
     "library_path",
+    "march_rays",
     "mymul",
     "myrelu",
     "nn",
     "precompute_all",
+    "ray_aabb",
     "segment_softmax",
     "trilinear",
     "trilinear_grid",
     "trilinear_interpolation",
+    "volume_render",
     "window_attention",
     "window_bins",
     "window_partition",

@@ -7,6 +7,7 @@ from myop._library import operator
 _trilinear = operator("trilinear")
 _trilinear_interpolation = operator("trilinear_interpolation")
 _trilinear_grid = operator("trilinear_grid")
+_hash_encode = operator("hash_encode")
 
 
 def trilinear(feats: Tensor, points: Tensor) -> Tensor:
@@ -45,3 +46,27 @@ def trilinear_grid(
         # Handing torch the two defaults would add a tenth to a small call.
         return _trilinear_grid(grid, points)
     return _trilinear_grid(grid, points, padding, align_corners)
+
+
+def hash_encode(
+    table: Tensor,
+    points: Tensor,
+    levels: int,
+    log2_table_size: int,
+    base_resolution: int,
+    per_level_scale: float,
+) -> Tensor:
+    """Samples the multiresolution hash grid of Müller et al. 2022.
+
+    Args:
+        table: ``[rows, F]``, the levels one after another as in tiny-cuda-nn. ``myop.nn.HashGrid`` makes one.
+        points: ``[N, 3]``, of any floating type. They are clamped to [0, 1].
+        levels: How many grids there are.
+        log2_table_size: A level with more vertices than 2 to this power shares that many rows among them.
+        base_resolution: The vertices on a side of the first level.
+        per_level_scale: The factor from each level's resolution to the next.
+
+    Returns:
+        ``[N, levels * F]``, level by level, of the type of ``table``.
+    """
+    return _hash_encode(table, points, levels, log2_table_size, base_resolution, per_level_scale)

@@ -86,6 +86,10 @@ def operator(name: str) -> Callable[..., Any]:
     """``torch.ops.myop.<name>`` with its overload already chosen, which saves a fifth of a small call."""
     _load()
     overload: Callable[..., Any] = getattr(torch.ops.myop, name).default
-    # TorchScript knows an operator only by its full name, unless it is told.
-    _register_builtin(overload, f"myop::{name}")
+    script_as_operator(overload, name)
     return overload
+
+
+def script_as_operator(function: Callable[..., Any], name: str) -> None:
+    """TorchScript knows an operator only by its full name, unless it is told."""
+    _register_builtin(function, f"myop::{name}")

@@ -6,28 +6,14 @@ import math
 import torch
 
 import attention_inputs as inputs
-from row import Row
+from row import Row, changed, wrong_offsets
 
 _Row = functools.partial(Row, order=1, torch_func=False)
 
 
-def _changed(tensor, position, value):
-    changed = tensor.clone()
-    changed.view(-1)[position] = value
-    return changed
-
-
-def _wrong_offsets(offsets):
-    last = int(offsets[-1])
-    return [
-        ({"offsets": _changed(offsets, position, value)}, "offsets must rise from 0 to")
-        for position, value in [(0, 1), (-1, last + 1), (1, -1), (1, last)]
-    ]
-
-
 def _out_of_range(**limits):
     return [
-        ({name: _changed(tensor, 3, value)}, f"{name} must lie in [0, ")
+        ({name: changed(tensor, 3, value)}, f"{name} must lie in [0, ")
         for name, (tensor, limit) in limits.items()
         for value in (-1, limit)
     ]
@@ -74,9 +60,9 @@ def _wrong_attention(q, k, offsets, **rest):
 
 def _wrong_attention_values(offsets, order, bins, **_):
     return [
-        *_wrong_offsets(offsets),
+        *wrong_offsets(offsets),
         *_out_of_range(order=(order, len(order))),
-        ({"bins": _changed(bins, 4, 2**31)}, "bins must fit in int32"),
+        ({"bins": changed(bins, 4, 2**31)}, "bins must fit in int32"),
     ]
 
 
@@ -128,7 +114,7 @@ def _values_row(name, heads, channels, length):
     def wrong_values(v, offsets, index_1, **rest):
         if length:
             return _out_of_range(rel_idx=(rest["rel_idx"], length))
-        return _wrong_offsets(offsets)[:2] + _out_of_range(index_1=(index_1, len(v)))
+        return wrong_offsets(offsets)[:2] + _out_of_range(index_1=(index_1, len(v)))
 
     return _Row(
         name,
@@ -172,8 +158,8 @@ ATTENTION_ROWS = [
         sync=True,
         wrong=lambda counts: [({"counts": counts[None]}, "counts must be [W], got [1, 37]")],
         wrong_values=lambda counts: [
-            ({"counts": _changed(counts, 2, -1)}, "counts must not be negative"),
-            ({"counts": _changed(counts, 2, 2**32)}, "at most 2^59 pairs"),
+            ({"counts": changed(counts, 2, -1)}, "counts must not be negative"),
+            ({"counts": changed(counts, 2, 2**32)}, "at most 2^59 pairs"),
         ],
     ),
     _scores_row("attention_step1", heads=2, channels=16, length=0),
@@ -184,7 +170,7 @@ ATTENTION_ROWS = [
         lambda n: inputs.segments(n, heads=3),
         roundings=2,
         wrong=lambda scores, offsets: [({"scores": scores[:, 0]}, "scores must be [M, H], got [185]")],
-        wrong_values=lambda scores, offsets: _wrong_offsets(offsets),
+        wrong_values=lambda scores, offsets: wrong_offsets(offsets),
     ),
     _values_row("attention_step2", heads=3, channels=7, length=0),
     _values_row("attention_step2_with_rel_pos_value", heads=2, channels=16, length=9),

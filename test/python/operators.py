@@ -5,6 +5,7 @@ import torch
 
 from attention_rows import ATTENTION_ROWS
 from depth_rows import DEPTH_ROWS
+from render_rows import RENDER_ROWS
 from row import Row
 
 
@@ -67,6 +68,7 @@ TABLE = [
     _trilinear_row("trilinear_interpolation", channels=3),
     _grid_row(channels=8, padding="zeros", align_corners=True),
     _grid_row(channels=3, padding="border", align_corners=False),
+    *RENDER_ROWS,
     *DEPTH_ROWS,
     *ATTENTION_ROWS,
 ]

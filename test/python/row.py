@@ -13,15 +13,31 @@ from myop import reference
 Mistakes = Callable[..., list[tuple[dict[str, object], str]]]
 
 
+def changed(tensor, position, value):
+    copy = tensor.clone()
+    copy.view(-1)[position] = value
+    return copy
+
+
+def wrong_offsets(offsets):
+    last = int(offsets[-1])
+    return [
+        ({"offsets": changed(offsets, position, value)}, "offsets must rise from 0 to")
+        for position, value in [(0, 1), (-1, last + 1), (1, -1), (1, last)]
+    ]
+
+
 @dataclass(frozen=True)
 class Row:
     name: str
-    # From a number of points to the tensor arguments by name, in float64 or int64 on the CPU.
+    # From a number of points to the tensor arguments by name, in float64, int64 or bool on the CPU.
     make: Callable[[int], dict[str, torch.Tensor]]
     options: dict[str, object] = field(default_factory=dict)
     variant: str = ""
     geometry: tuple[str, ...] = ()  # arguments with a floating type of their own
     lowered: tuple[str, ...] = ()  # arguments that autocast lowers
+    widened: tuple[str, ...] = ()  # and those that it makes float32
+    checked: tuple[str, ...] = ()  # floating arguments of which some values are refused
     finite: tuple[str, ...] = ()  # arguments in which a value that is not finite may reach every result
     stepwise: tuple[str, ...] = ()  # floating arguments that only choose among steps, and have no gradient
     order: int = 2  # of the derivatives that it promises
@@ -39,14 +55,15 @@ class Row:
             sample = self.make(1)
         object.__setattr__(self, "names", list(sample))
         object.__setattr__(self, "floats", [name for name in sample if sample[name].is_floating_point()])
-        object.__setattr__(self, "indices", [name for name in sample if name not in self.floats])
+        object.__setattr__(self, "indices", [name for name in sample if sample[name].dtype == torch.int64])
         defaults = {argument.name: argument.default_value for argument in self.overload._schema.arguments}
         object.__setattr__(self, "_defaults", defaults | self.options)
 
     def arguments(self, device, dtype=torch.float32, count=37, geometry_dtype=None, index_dtype=torch.int64):
         dtypes = dict.fromkeys(self.geometry, geometry_dtype or torch.promote_types(dtype, torch.float32))
         dtypes |= dict.fromkeys(self.indices, index_dtype)
-        return {name: tensor.to(device, dtypes.get(name, dtype)) for name, tensor in self.make(count).items()}
+        dtypes = dict.fromkeys(self.floats, dtype) | dtypes
+        return {name: tensor.to(device, dtypes.get(name)) for name, tensor in self.make(count).items()}
 
     def inputs(self, *args, **kwargs):
         return list(self.arguments(*args, **kwargs).values())

@@ -149,3 +149,44 @@ def test_grid_result(device):
         to_grid, to_points = torch.autograd.grad(out, (grid, at), out.detach())
         found.append((out[-50:].clone(), to_grid, to_points[-50:]))
     torch.testing.assert_close(*found, rtol=2e-3, atol=1e-3)
+
+
+def test_hash_grid_of_many_points(device):
+    table = torch.randn(8, 512, dtype=torch.float16, device=device).repeat(2, 1).requires_grad_()
+    points = torch.full((2**21 + 50, 3), torch.nan, device=device)
+    tail = points[-50:].uniform_().clone().requires_grad_()
+    found = []
+    for at in (points.requires_grad_(), tail):
+        out = myop.hash_encode(table, at, 2, 3, 5, 2.0)
+        to_table, to_points = torch.autograd.grad(out, (table, at), out.detach())
+        found.append((out[-50:].clone(), to_table, to_points[-50:]))
+    torch.testing.assert_close(*found, rtol=2e-3, atol=1e-3)
+
+
+def test_large_hash_table(device):
+    table = torch.zeros(2 * 2**29, 3, dtype=torch.bfloat16, device=device)
+    table[2**29 :] = 1
+    out = myop.hash_encode(table, torch.rand(100, 3, device=device), 2, 29, 1000, 2.0)
+    assert out.unique(dim=0).tolist() == [[0, 0, 0, 1, 1, 1]]
+
+
+@pytest.mark.parametrize("channels", [4, 32])
+def test_volume_render(device, channels):
+    if device == "cpu" and channels == 4:
+        pytest.skip("needs more memory, and takes the same path as wide colours")
+    count = 2**31 // channels + 1024
+    sigmas = torch.zeros(count, device=device)
+    colors = torch.zeros(count, channels, device=device)
+    ends = torch.ones(count, device=device)
+    starts = torch.zeros_like(ends)
+    found = []
+    for part in (slice(None), slice(-512, None)):
+        sigmas[-512:] = 0.01
+        colors[-512:] = torch.linspace(0, 1, 512 * channels).view(512, -1)
+        leaves = [sigmas[part].requires_grad_(), colors[part].requires_grad_()]
+        offsets = torch.arange(0, len(leaves[0]) + 1, 512, device=device)
+        color = myop.volume_render(*leaves, starts[part], ends[part], offsets)[0]
+        grads = torch.autograd.grad(color.sum(), leaves)
+        found.append([color[-1].clone(), *(grad[-512:].clone() for grad in grads)])
+        del grads
+    torch.testing.assert_close(*found)

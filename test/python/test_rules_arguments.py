@@ -18,7 +18,7 @@ def test_every_public_operator_has_a_row():
     names = [
         name.removeprefix("myop::") for name in torch._C._dispatch_get_all_op_names() if "myop::" in name
     ]
-    assert {name for name in names if not name.startswith("_")} == {row.name for row in TABLE}
+    assert {name.split(".")[0] for name in names if not name.startswith("_")} == {row.name for row in TABLE}
 
 
 @for_rows()
@@ -120,7 +120,7 @@ def test_wrong_values_trip_an_assertion_on_cuda(tmp_path):
             assert "went on" not in printed
 
 
-@for_rows(lambda row: len(row.names) > 1)
+@for_rows(lambda row: len(row.names) > 1 and (HAS_CUDA or not row.sync))
 def test_mixed_devices_raise_and_name_the_argument(row):
     for name in row.names:
         arguments = row.arguments("cpu")

@@ -35,7 +35,9 @@ def _first_order_if_rounded(row, dtype):
 def test_matches_the_float64_reference(row, device, dtype, count):
     inputs = row.inputs(device, dtype, count)
     result = as_tuple(row.call(*inputs))[0]
-    assert result.dtype == dtype or not result.is_floating_point()
+    has_features = set(row.floats) > set(row.geometry)
+    expected = dtype if has_features else torch.promote_types(dtype, torch.float32)
+    assert result.dtype == expected or not result.is_floating_point()
     assert_matches_float64(
         row.call, row.reference, inputs, _first_order_if_rounded(row, dtype), row.roundings
     )
@@ -73,6 +75,7 @@ def test_autocast_lowers_only_what_it_should(row, device, dtype):
         lowered = row.call(*arguments.values())
     for name in row.floats if row.lowered else ():
         arguments[name] = arguments[name].to(torch.bfloat16 if name in row.lowered else torch.float32)
+    arguments |= {name: arguments[name].float() for name in row.widened}
     torch.testing.assert_close(lowered, row.call(*arguments.values()), rtol=0, atol=0)
 
 
@@ -83,6 +86,11 @@ def test_gradcheck(row, device):
     assert torch.autograd.gradcheck(row.call, inputs, nondet_tol=1e-12, fast_mode=True)
     if row.order == 2:
         assert torch.autograd.gradgradcheck(row.call, inputs, nondet_tol=1e-12, fast_mode=True)
+
+
+@for_rows(lambda row: row.order == 0)
+def test_results_without_a_gradient_require_none(row, device):
+    assert not any(out.requires_grad for out in as_tuple(row.call(*as_leaves(row.inputs(device)))))
 
 
 @for_rows(lambda row: row.order == 1)
@@ -140,14 +148,17 @@ LAYOUTS = {
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=dtype_name)
 def test_any_layout_gives_the_result_of_a_copy(row, device, layout, dtype):
     def run(arrange):
-        inputs = as_leaves(map(arrange, originals))
+        inputs = as_leaves(
+            t if name in row.checked and layout.startswith("expanded") else arrange(t)
+            for name, t in originals.items()
+        )
         before = [t.detach().clone() for t in inputs]
         outputs = as_tuple(row.call(*inputs))
         grads = gradients(outputs, inputs, [arrange(grad) for grad in noise_like(outputs, seed=0)])
         assert all(map(torch.equal, inputs, before)), "an input was written"
         return outputs, grads
 
-    originals = row.inputs(device, dtype)
+    originals = row.arguments(device, dtype)
     outputs, grads = run(LAYOUTS[layout])
     expected_outputs, expected_grads = run(
         lambda t: LAYOUTS[layout](t).clone(memory_format=torch.contiguous_format)
@@ -165,14 +176,16 @@ def test_no_points(row, device):
 @for_rows(lambda row: row.floats)
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 1e30, -3e38])
 def test_a_wild_value_stays_where_the_reference_keeps_it(row, device, value):
-    for name in row.floats:
+    for name in (name for name in row.floats if name not in row.checked):
         arguments = row.arguments(device)
         inputs = list(arguments.values())
         tame = as_tuple(row.reference(*in_float64(inputs)))
         arguments[name].view(-1)[:: max(50, arguments[name].numel() // 4)] = value
         wild = as_tuple(row.reference(*in_float64(inputs)))
         for ours, before, after in zip(derivatives(row.call, inputs, row.order), tame, wild, strict=False):
-            if name not in row.finite:
+            if row.sync:
+                assert_close(ours, after)
+            elif name not in row.finite:
                 assert_close(ours.cpu()[before == after], before[before == after])
 
 

@@ -17,5 +17,5 @@ def trilinear_interpolation_fw(feats: Tensor, points: Tensor) -> Tensor:
 
 def trilinear_interpolation_bw(grad: Tensor, feats: Tensor, points: Tensor) -> Tensor:
     """The gradient to ``feats``, given ``grad`` ``[N, F]``, the gradient to the result."""
-    own_corners = 0
+    own_corners = [0, 0, 0]
     return _interpolate_splat(grad, points, None, feats.shape, own_corners).to(feats.dtype)

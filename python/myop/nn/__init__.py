@@ -2,5 +2,14 @@
 
 from myop.nn._attention import SphereAttention, WindowAttention, Windows
 from myop.nn._depth import DepthAvgPool, DepthConv
+from myop.nn._render import HashGrid, OccupancyGrid
 
-__all__ = ["DepthAvgPool", "DepthConv", "SphereAttention", "WindowAttention", "Windows"]
+__all__ = [
+    "DepthAvgPool",
+    "DepthConv",
+    "HashGrid",
+    "OccupancyGrid",
+    "SphereAttention",
+    "WindowAttention",
+    "Windows",
+]

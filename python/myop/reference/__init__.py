@@ -17,8 +17,9 @@ from myop.reference._attention import (
     window_partition,
 )
 from myop.reference._depth import depth_avg_pool, depthconv
-from myop.reference._interpolate import trilinear, trilinear_grid, trilinear_interpolation
+from myop.reference._interpolate import hash_encode, trilinear, trilinear_grid, trilinear_interpolation
 from myop.reference._pointwise import mymul, myrelu
+from myop.reference._render import distortion_loss, march_rays, ray_aabb, volume_render
 
 __all__ = [
     "attention_step1",
@@ -26,15 +27,20 @@ __all__ = [
     "attention_step2_with_rel_pos_value",
     "depth_avg_pool",
     "depthconv",
+    "distortion_loss",
     "dot_prod_with_idx",
     "dot_prod_with_idx_all",
+    "hash_encode",
+    "march_rays",
     "mymul",
     "myrelu",
     "precompute_all",
+    "ray_aabb",
     "segment_softmax",
     "trilinear",
     "trilinear_grid",
     "trilinear_interpolation",
+    "volume_render",
     "window_attention",
     "window_bins",
     "window_partition",

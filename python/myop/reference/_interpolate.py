@@ -1,4 +1,6 @@
 import itertools
+import math
+import struct
 
 import torch
 from torch import Tensor
@@ -46,3 +48,47 @@ def trilinear_grid(
         inside = (x == wanted[0]) & (y == wanted[1]) & (z == wanted[2])
         corners.append(torch.where(inside[:, None], grid[x, y, z], 0))
     return _blend(corners, position - cell).to(grid.dtype)
+
+
+def _float32(value: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", value))[0])
+
+
+def hash_levels(
+    levels: int, log2_table_size: int, base_resolution: int, per_level_scale: float
+) -> list[tuple[float, int, int]]:
+    """The scale, the resolution and the number of rows of each level."""
+    found = []
+    for level in range(levels):
+        exponent = _float32(level * _float32(math.log2(_float32(per_level_scale))))
+        scale = _float32(_float32(_float32(2**exponent) * _float32(base_resolution)) - 1)
+        resolution = math.ceil(scale) + 1
+        found.append((scale, resolution, min((resolution**3 + 7) // 8 * 8, 2**log2_table_size)))
+    return found
+
+
+def hash_encode(
+    table: Tensor,
+    points: Tensor,
+    levels: int,
+    log2_table_size: int,
+    base_resolution: int,
+    per_level_scale: float,
+) -> Tensor:
+    layout = hash_levels(levels, log2_table_size, base_resolution, per_level_scale)
+    parts = table.split([rows for _, _, rows in layout])
+    unit = points.clamp(0, 1)
+    blends = []
+    for part, (scale, resolution, rows) in zip(parts, layout, strict=True):
+        position = scale * unit + 0.5
+        cell = position.detach().nan_to_num(0).floor()
+        corners = []
+        for corner in _CORNERS:
+            x, y, z = (index + end for index, end in zip(cell.long().unbind(1), corner, strict=True))
+            if resolution**3 <= rows:
+                row = x + y * resolution + z * resolution**2
+            else:
+                row = (x ^ y * 2654435761 ^ z * 805459861) % 2**32
+            corners.append(part.index_select(0, row % rows))
+        blends.append(_blend(corners, position - cell))
+    return torch.cat(blends, 1).to(table.dtype)

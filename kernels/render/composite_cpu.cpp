@@ -1,0 +1,206 @@
+// Only the running sums go ray by ray, in float64. All else is vectorised over the samples of a batch.
+#include <vector>
+
+#include "kernels/common/rows.h"
+#include "kernels/render/composite_math.h"
+#include "kernels/render/packed_cpu.h"
+
+namespace myop::kernels {
+namespace {
+
+template <class A>
+struct Lights {
+  std::vector<A> weights;
+  std::vector<A> beyond;
+
+  void compute(const Medium<A>& medium, const RayBatch& batch) {
+    const int64_t count = batch.count;
+    const int64_t padded = ceil_div<int64_t>(count, Vec<A>::size()) * Vec<A>::size();
+    if (std::ssize(weights) < padded) {
+      for (std::vector<A>* array : {&weights, &beyond, &thicknesses_}) array->resize(padded);
+    }
+    const A* sigmas = medium.sigmas + batch.first;
+    const A* starts = medium.packed.t_starts + batch.first;
+    const A* ends = medium.packed.t_ends + batch.first;
+    A* __restrict thicknesses = thicknesses_.data();
+    A* __restrict arriving = weights.data();
+    A* __restrict passed = beyond.data();
+
+    for (int64_t i = 0; i < count; ++i) thicknesses[i] = thickness_of(sigmas[i], starts[i], ends[i]);
+    batch.for_each_ray([&](int64_t, int64_t from, int64_t to) {
+      double in_front = 0;
+      for (int64_t i = from; i < to; ++i) {
+        arriving[i] = static_cast<A>(in_front);
+        in_front += thicknesses[i];
+      }
+    });
+    for (int64_t i = 0; i < padded; i += Vec<A>::size()) {
+      transmitted(Vec<A>::loadu(arriving + i)).store(arriving + i);
+      transmitted(Vec<A>::loadu(thicknesses + i)).store(passed + i);
+    }
+    const A least = medium.min_transmittance;
+    for (int64_t i = 0; i < count; ++i) {
+      const Light<A> light = Light<A>::of(arriving[i], thicknesses[i], passed[i], least);
+      arriving[i] = light.weight;
+      passed[i] = light.beyond;
+    }
+  }
+
+ private:
+  // A negative sigma makes the exponent positive. That works up to where the result is infinite.
+  MYOP_INLINE static Vec<A> transmitted(const Vec<A>& thickness) {
+    constexpr A kOverflow = std::is_same_v<A, float> ? 88.5 : 710;
+    return exp_of_negative(at::vec::clamp_max(thickness.neg(), Vec<A>(kOverflow)));
+  }
+
+  std::vector<A> thicknesses_;
+};
+
+// Calls body(channels), where a few are a constant, so that loops over the samples can be vectorised.
+template <class Body>
+void dispatch_channels(int64_t channels, const Body& body) {
+  if (channels == 1) return body(std::integral_constant<int64_t, 1>{});
+  if (channels == 3) return body(std::integral_constant<int64_t, 3>{});
+  body(channels);
+}
+
+// The sum of term(i) over [from, to), as four that do not wait for each other.
+template <class Value, class Term>
+MYOP_INLINE Value sum_of(int64_t from, int64_t to, const Term& term) {
+  std::array<Value, 4> sums{Value(0), Value(0), Value(0), Value(0)};
+  for (; from + 4 <= to; from += 4) {
+    MYOP_UNROLL
+    for (int k = 0; k < 4; ++k) sums[k] += term(from + k);
+  }
+  for (; from < to; ++from) sums[0] += term(from);
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+template <class A>
+void blend_colors(const A* weights, const A* colors, int64_t count, int64_t channels, A* color) {
+  AnyRow<A>{channels}.for_each_lanes([&](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
+    using Value = typename decltype(lanes)::Value;
+    lanes.store(color + c, sum_of<Value>(0, count, [&](int64_t i) MYOP_INLINE_LAMBDA {
+                  return Value(weights[i]) * lanes.load(colors + i * channels + c);
+                }));
+  });
+}
+
+template <class A>
+struct BackwardScratch {
+  Lights<A> lights;
+  std::vector<A> worths;
+};
+
+// Adds what the colours give to the worths of one ray's samples, and writes their gradient if that is wanted.
+template <class A>
+void colors_backward(const A* grad, const A* colors, const A* weights, int64_t count, int64_t any_channels,
+                     A* __restrict worths, A* __restrict grad_colors) {
+  dispatch_channels(any_channels, [&](const auto channels) {
+    if constexpr (std::is_integral_v<decltype(channels)>) {
+      dispatch_row<A>(channels, [&](const auto row) {
+        for (int64_t i = 0; i < count; ++i) {
+          worths[i] += dot_rows(row, std::array{colors + i * channels}, grad)[0];
+          if (grad_colors == nullptr) continue;
+          row.for_each_lanes([&](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
+            lanes.store(grad_colors + i * channels + c,
+                        lanes.load(grad + c) * typename decltype(lanes)::Value(weights[i]));
+          });
+        }
+      });
+    } else {
+      std::array<A, decltype(channels)::value> factors{};
+      std::copy_n(grad, factors.size(), factors.begin());
+      for (int64_t i = 0; i < count; ++i) {
+        for (int64_t c = 0; c < channels; ++c) worths[i] += factors[c] * colors[i * channels + c];
+      }
+      for (int64_t i = 0; i < (grad_colors == nullptr ? 0 : count); ++i) {
+        for (int64_t c = 0; c < channels; ++c) grad_colors[i * channels + c] = factors[c] * weights[i];
+      }
+    }
+  });
+}
+
+template <class A>
+void backward_of_ray(const Medium<A>& medium, const Rendering<const A>& grads, const SampleGradients<A>& out,
+                     int64_t ray, int64_t first, int64_t count, const A* weights, const A* beyond,
+                     A* __restrict worths) {
+  const A* sigmas = medium.sigmas + first;
+  const A* starts = medium.packed.t_starts + first;
+  const A* ends = medium.packed.t_ends + first;
+  const int64_t channels = medium.channels;
+  const A grad_depth = grads.depth == nullptr ? 0 : grads.depth[ray];
+
+  std::fill_n(worths, count, grads.opacity == nullptr ? 0 : grads.opacity[ray]);
+  for (int64_t i = 0; grads.weights != nullptr && i < count; ++i) worths[i] += grads.weights[first + i];
+  for (int64_t i = 0; grads.depth != nullptr && i < count; ++i)
+    worths[i] += grad_depth * midpoint_of(starts[i], ends[i]);
+  if (grads.color != nullptr) {
+    colors_backward(grads.color + ray * channels, medium.colors + first * channels, weights, count, channels,
+                    worths, out.colors == nullptr ? nullptr : out.colors + first * channels);
+  }
+
+  A* __restrict values = out.values + first;
+  double later = 0;
+  for (int64_t i = count - 1; i >= 0; --i) {
+    values[i] = static_cast<A>(later);
+    later += weights[i] * worths[i];
+  }
+  const auto gradient = [&](int64_t i) MYOP_INLINE_LAMBDA {
+    return sigma_gradient(sigmas[i], starts[i], ends[i], {weights[i], beyond[i]}, worths[i], values[i],
+                          grad_depth);
+  };
+  if (out.t_starts != nullptr) {
+    A* __restrict to_starts = out.t_starts + first;
+    A* __restrict to_ends = out.t_ends + first;
+    for (int64_t i = 0; i < count; ++i) to_starts[i] = gradient(i).t_start;
+    for (int64_t i = 0; i < count; ++i) to_ends[i] = gradient(i).t_end;
+  }
+  for (int64_t i = 0; i < count; ++i) values[i] = gradient(i).value;
+}
+
+}  // namespace
+
+template <class Backend, class A>
+void composite(Backend, const Medium<A>& medium, const Rendering<A>& out) {
+  const int64_t channels = medium.channels;
+  for_each_batch<Lights<A>>(medium.packed, 8 + channels, [&](const RayBatch& batch, Lights<A>& lights) {
+    lights.compute(medium, batch);
+    const A* weights = lights.weights.data();
+    const A* starts = medium.packed.t_starts + batch.first;
+    const A* ends = medium.packed.t_ends + batch.first;
+    std::copy_n(weights, batch.count, out.weights + batch.first);
+    batch.for_each_ray([&](int64_t ray, int64_t from, int64_t to) {
+      out.opacity[ray] = sum_of<A>(from, to, [&](int64_t i) { return weights[i]; });
+      out.depth[ray] =
+          sum_of<A>(from, to, [&](int64_t i) { return weights[i] * midpoint_of(starts[i], ends[i]); });
+      blend_colors(weights + from, medium.colors + (batch.first + from) * channels, to - from, channels,
+                   out.color + ray * channels);
+    });
+  });
+}
+
+template <class Backend, class A>
+void composite_backward(Backend, const Medium<A>& medium, const Rendering<const A>& grads,
+                        const SampleGradients<A>& out, A* /*scratch*/) {
+  using Scratch = BackwardScratch<A>;
+  for_each_batch<Scratch>(medium.packed, 8 + medium.channels, [&](const RayBatch& batch, Scratch& scratch) {
+    Lights<A>& lights = scratch.lights;
+    lights.compute(medium, batch);
+    scratch.worths.resize(lights.weights.size());
+    batch.for_each_ray([&](int64_t ray, int64_t from, int64_t to) {
+      if (from == to) return;
+      backward_of_ray(medium, grads, out, ray, batch.first + from, to - from, &lights.weights[from],
+                      &lights.beyond[from], scratch.worths.data());
+    });
+  });
+}
+
+template void composite(ThisCpu, const Medium<float>&, const Rendering<float>&);
+template void composite(ThisCpu, const Medium<double>&, const Rendering<double>&);
+template void composite_backward(ThisCpu, const Medium<float>&, const Rendering<const float>&,
+                                 const SampleGradients<float>&, float*);
+template void composite_backward(ThisCpu, const Medium<double>&, const Rendering<const double>&,
+                                 const SampleGradients<double>&, double*);
+
+}  // namespace myop::kernels

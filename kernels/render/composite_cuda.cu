@@ -1,0 +1,180 @@
+#include "kernels/render/composite_math.h"
+#include "kernels/render/packed.cuh"
+#include "kernels/render/wide_colors.cuh"
+
+namespace myop::kernels {
+namespace {
+
+__device__ const char kBadOffsets[] =
+    "myop::volume_render: offsets must rise from 0 to the number of samples and never fall";
+
+template <class A>
+struct Intervals {
+  Quad<A> sigmas;
+  Quad<A> starts;
+  Quad<A> ends;
+
+  template <bool kReverse>
+  __device__ Intervals(const Medium<A>& medium, const Step<kReverse>& step)
+      : sigmas(step.load(medium.sigmas)),
+        starts(step.load(medium.packed.t_starts)),
+        ends(step.load(medium.packed.t_ends)) {}
+
+  __device__ Quad<A> thicknesses() const {
+    Quad<A> found;
+    MYOP_UNROLL
+    for (int k = 0; k < kPerLane; ++k) found[k] = thickness_of(sigmas[k], starts[k], ends[k]);
+    return found;
+  }
+  __device__ Light<A> light(int k, A in_front, A min_transmittance) const {
+    const A thickness = thickness_of(sigmas[k], starts[k], ends[k]);
+    return Light<A>::of(std::exp(-in_front), thickness, std::exp(-thickness), min_transmittance);
+  }
+};
+
+// Without channels it leaves the colours alone. The opacity and the depth may then be null too.
+template <class A, int kChannels>
+__global__ void __launch_bounds__(kPackedThreads)
+    composite_kernel(Medium<A> medium, Rendering<A> out, int rays_per_warp) {
+  const RayGroup group(medium.packed, rays_per_warp, kBadOffsets);
+  A carry = 0;
+  A opacity = 0;
+  A depth = 0;
+  std::array<A, kChannels> color{};
+  for_each_step<false>(group, [&](Step<false>& step) {
+    const Intervals<A> intervals(medium, step);
+    std::array<A, kPerLane * kChannels> colors;
+    if constexpr (kChannels > 0) colors = step.template load<kChannels>(medium.colors);
+    step.find_heads();
+
+    const Quad<A> in_front = step.sums_before(intervals.thicknesses(), carry);
+    Quad<A> weights;
+    MYOP_UNROLL
+    for (int k = 0; k < kPerLane; ++k)
+      weights[k] = intervals.light(k, in_front[k], medium.min_transmittance).weight;
+    step.store(out.weights, weights);
+
+    const auto blend = [&](const auto& value_of) {
+      return step.ray_sum(Quad<A>{weights[0] * value_of(0), weights[1] * value_of(1),
+                                  weights[2] * value_of(2), weights[3] * value_of(3)});
+    };
+    opacity += step.ray_sum(weights);
+    depth += blend([&](int k) { return midpoint_of(intervals.starts[k], intervals.ends[k]); });
+    MYOP_UNROLL
+    for (int c = 0; c < kChannels; ++c) color[c] += blend([&](int k) { return colors[k * kChannels + c]; });
+  });
+
+  if (!group.owns || out.opacity == nullptr) return;
+  out.opacity[group.ray] = opacity;
+  out.depth[group.ray] = depth;
+  MYOP_UNROLL
+  for (int c = 0; c < kChannels; ++c) out.color[group.ray * kChannels + c] = color[c];
+}
+
+// The transmittance is a sum from the front and the gradient one from the back; taking either as a total less
+// the other part would cancel. So a warp goes both ways, and finds its samples in the cache on the way back.
+template <class A, int kChannels>
+__global__ void __launch_bounds__(kPackedThreads)
+    composite_backward_kernel(Medium<A> medium, Rendering<const A> grads, SampleGradients<A> out,
+                              int rays_per_warp) {
+  const RayGroup group(medium.packed, rays_per_warp, kBadOffsets);
+  const auto of_ray = [&](const A* array, int64_t index) {
+    return group.owns && array != nullptr ? array[index] : 0;
+  };
+  const A grad_opacity = of_ray(grads.opacity, group.ray);
+  const A grad_depth = of_ray(grads.depth, group.ray);
+  std::array<A, kChannels> grad_color;
+  MYOP_UNROLL
+  for (int c = 0; c < kChannels; ++c) grad_color[c] = of_ray(grads.color, group.ray * kChannels + c);
+
+  A carry = 0;
+  for_each_step<false>(group, [&](Step<false>& step) {
+    const Intervals<A> intervals(medium, step);
+    if constexpr (kChannels > 0) step.template prefetch_rows<kChannels>(medium.colors);
+    step.find_heads();
+    step.store(out.values, step.sums_before(intervals.thicknesses(), carry));
+  });
+
+  int owner_carry = 0;
+  for_each_step<true>(group, [&](Step<true>& step) {
+    const Intervals<A> intervals(medium, step);
+    const Quad<A> in_front = step.template load<1, true>(out.values);
+    Quad<A> worths = grads.weights == nullptr ? Quad<A>{} : step.load(grads.weights);
+    std::array<A, kPerLane * kChannels> colors;
+    if constexpr (kChannels > 0) colors = step.template load<kChannels>(medium.colors);
+    step.find_heads();
+
+    const Quad<int> owners = step.owners(owner_carry);
+    Quad<Light<A>> lights;
+    Quad<A> to_depth{};
+    Quad<A> terms;
+    MYOP_UNROLL
+    for (int k = 0; k < kPerLane; ++k) {
+      lights[k] = intervals.light(k, in_front[k], medium.min_transmittance);
+      if (grads.opacity != nullptr) worths[k] += __shfl_sync(kEveryLane, grad_opacity, owners[k]);
+      if (grads.depth != nullptr) {
+        to_depth[k] = __shfl_sync(kEveryLane, grad_depth, owners[k]);
+        worths[k] += to_depth[k] * midpoint_of(intervals.starts[k], intervals.ends[k]);
+      }
+      MYOP_UNROLL
+      for (int c = 0; c < kChannels; ++c) {
+        const A grad = __shfl_sync(kEveryLane, grad_color[c], owners[k]);
+        worths[k] += grad * colors[k * kChannels + c];
+        colors[k * kChannels + c] = grad * lights[k].weight;
+      }
+      terms[k] = lights[k].weight * worths[k];
+    }
+    if constexpr (kChannels > 0) {
+      if (out.colors != nullptr) step.store(out.colors, colors);
+    }
+
+    const Quad<A> later = step.sums_before(terms, carry);
+    store_gradients(step, out, [&](int k) {
+      return sigma_gradient(intervals.sigmas[k], intervals.starts[k], intervals.ends[k], lights[k], worths[k],
+                            later[k], to_depth[k]);
+    });
+  });
+}
+
+// Calls `body`, a lambda of the form []<int kChannels>() {...}, with 0 for colours that are not fused.
+template <class A, int kChannels = kMostFusedChannels<A>, class Body>
+void dispatch_channels(int64_t channels, const Body& body) {
+  if constexpr (kChannels > 0) {
+    if (channels != kChannels) return dispatch_channels<A, kChannels - 1>(channels, body);
+  }
+  body.template operator()<kChannels>();
+}
+
+}  // namespace
+
+template <class Backend, class A>
+void composite(Backend cuda, const Medium<A>& medium, const Rendering<A>& out) {
+  dispatch_channels<A>(medium.channels, [&]<int kChannels>() {
+    launch_on_rays(cuda, medium.packed, composite_kernel<A, kChannels>, medium, out);
+  });
+  if (medium.channels > kMostFusedChannels<A>) blend_wide_colors(cuda, medium, out.weights, out.color);
+}
+
+template <class Backend, class A>
+void composite_backward(Backend cuda, const Medium<A>& medium, const Rendering<const A>& grads,
+                        const SampleGradients<A>& out, A* scratch) {
+  Rendering<const A> rest = grads;
+  const int64_t channels = grads.color == nullptr ? 0 : medium.channels;
+  if (channels > kMostFusedChannels<A>) {
+    launch_on_rays(cuda, medium.packed, composite_kernel<A, 0>, medium, Rendering<A>{.weights = out.values});
+    wide_colors_backward(cuda, medium, grads, out.values, out.colors, scratch);
+    rest.weights = scratch;
+  }
+  dispatch_channels<A>(channels, [&]<int kChannels>() {
+    launch_on_rays(cuda, medium.packed, composite_backward_kernel<A, kChannels>, medium, rest, out);
+  });
+}
+
+template void composite(Cuda, const Medium<float>&, const Rendering<float>&);
+template void composite(Cuda, const Medium<double>&, const Rendering<double>&);
+template void composite_backward(Cuda, const Medium<float>&, const Rendering<const float>&,
+                                 const SampleGradients<float>&, float*);
+template void composite_backward(Cuda, const Medium<double>&, const Rendering<const double>&,
+                                 const SampleGradients<double>&, double*);
+
+}  // namespace myop::kernels

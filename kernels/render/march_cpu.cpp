@@ -1,0 +1,123 @@
+// A thread marches one ray at a time. It tests a stretch against the bricks, and then locates all the steps
+// of one that remains together, with a step in each vector lane.
+#include <bit>
+
+#include "kernels/common/parallel.h"
+#include "kernels/common/simd.h"
+#include "kernels/render/march_math.h"
+
+namespace myop::kernels {
+namespace {
+
+template <class Real>
+using Edges = std::array<Real, kStretch + 1>;
+
+template <class Real>
+MYOP_INLINE Edges<Real> edges_of(const Marcher<Real>& ray, int stretch) {
+  const int first = stretch * kStretch;
+  Edges<Real> edges;
+  if (first + kStretch <= ray.plan.straight) {
+    MYOP_KEEP_LOOP
+    for (int i = 0; i < kStretch; ++i) edges[i] = ray.straight_edge(first + i);
+    edges[kStretch] = ray.straight_edge(first + kStretch);
+  } else {
+    for (int i = 0; i <= kStretch; ++i) edges[i] = ray.edge(first + i);
+  }
+  return edges;
+}
+
+// Calls visit(record) for each stretch that keeps a step.
+template <class Real, class Visit>
+void march(const Marcher<Real>& ray, const Visit& visit) {
+  Real to = ray.edge(0);
+  for (int stretch = 0; stretch < kMostSteps / kStretch && to < ray.plan.end; ++stretch) {
+    const Real from = std::exchange(to, ray.edge((stretch + 1) * kStretch));
+    if (!ray.may_keep(from, to)) continue;
+    const Edges<Real> edges = edges_of(ray, stretch);
+    std::array<int64_t, kStretch> cells{};
+    uint32_t reached = 0;
+    MYOP_KEEP_LOOP
+    for (int i = 0; i < kStretch; ++i) {
+      const Real t = ray.midpoint(edges[i], edges[i + 1]);
+      cells[i] = ray.cell_index(t);
+      reached += t < ray.plan.end ? 1 : 0;
+    }
+    uint32_t kept = 0;
+    MYOP_UNROLL
+    for (int i = 0; i < kStretch; ++i) kept |= (ray.args.grid.cells[cells[i]] != 0 ? 1U : 0U) << i;
+    kept &= (1U << reached) - 1;
+    if (kept != 0) visit(static_cast<uint32_t>(stretch) << kStretch | kept);
+  }
+}
+
+// Neighbouring rays are often alike in length, so threads take them from a queue.
+template <class Body>
+void for_each_ray(int64_t rays, int64_t elements, const Body& body) {
+  constexpr int64_t kRaysPerTask = 64;
+  parallel_queue(ceil_div(rays, kRaysPerTask), elements, [&](int64_t task) {
+    for (int64_t ray = task * kRaysPerTask; ray < std::min((task + 1) * kRaysPerTask, rays); ++ray) body(ray);
+  });
+}
+
+}  // namespace
+
+template <class Backend, class Real>
+void ray_aabb(Backend, const RayAabbArgs<Real>& args) {
+  parallel_for(args.rays.count, 8, [&](int64_t begin, int64_t end) {
+    // A copy of the box cannot be written through the results, which lets the loop be vectorised.
+    std::array<Real, 6> box{};
+    std::copy_n(args.rays.aabb, box.size(), box.begin());
+    RayAabbArgs<Real> local = args;
+    local.rays.aabb = box.data();
+    for (int64_t ray = begin; ray < end; ++ray) clip_one_ray(local, ray);
+  });
+}
+
+template <class Backend, class Real>
+void count_samples(Backend, const MarchArgs<Real>& args, int64_t* counts) {
+  constexpr int64_t kTypicalSteps = 512;
+  parallel_for(args.grid.brick_count(), kBrickSide * int64_t{kBrickSide}, [&](int64_t begin, int64_t end) {
+    for (int64_t brick = begin; brick < end; ++brick) fill_brick(args.grid, static_cast<int>(brick));
+  });
+  for_each_ray(args.rays.count, args.rays.count * kTypicalSteps, [&](int64_t index) {
+    RayPlan<Real>& plan = args.plans[index] = plan_ray(args, index);
+    int64_t samples = 0;
+    march(Marcher<Real>{args, plan}, [&](StretchRecord record) {
+      if (plan.records < kRecordsPerRay) args.records[index * kRecordsPerRay + plan.records] = record;
+      ++plan.records;
+      samples += std::popcount(static_cast<uint16_t>(record));
+    });
+    counts[index + 1] = samples;
+  });
+  MarchFault fault = MarchFault::kNone;
+  for (int64_t index = 0; index < args.rays.count; ++index) fault = std::max(fault, args.plans[index].fault);
+  counts[0] = 0;
+  counts[args.rays.count + 1] = static_cast<int64_t>(fault);
+}
+
+template <class Backend, class Real>
+void write_samples(Backend, const MarchArgs<Real>& args, const Samples<Real>& out) {
+  for_each_ray(args.rays.count, args.rays.count + 4 * out.offsets[args.rays.count], [&](int64_t index) {
+    const Marcher<Real> ray{args, args.plans[index]};
+    int64_t sample = out.offsets[index];
+    std::fill(out.ray_ids + sample, out.ray_ids + out.offsets[index + 1], index);
+    const auto write = [&](StretchRecord record) {
+      const Edges<Real> edges = edges_of(ray, static_cast<int>(record >> kStretch));
+      for (uint32_t kept = static_cast<uint16_t>(record); kept != 0; kept &= kept - 1, ++sample) {
+        out.t_starts[sample] = edges[std::countr_zero(kept)];
+        out.t_ends[sample] = edges[std::countr_zero(kept) + 1];
+      }
+    };
+    if (ray.plan.records > kRecordsPerRay) return march(ray, write);
+    std::for_each_n(args.records + index * kRecordsPerRay, ray.plan.records, write);
+  });
+}
+
+template void ray_aabb(ThisCpu, const RayAabbArgs<float>&);
+template void ray_aabb(ThisCpu, const RayAabbArgs<double>&);
+template void count_samples(ThisCpu, const MarchArgs<float>&, int64_t*);
+template void count_samples(ThisCpu, const MarchArgs<double>&, int64_t*);
+template void write_samples(ThisCpu, const MarchArgs<float>&, const Samples<float>&);
+template void write_samples(ThisCpu, const MarchArgs<double>&, const Samples<double>&);
+
+}  // namespace myop::kernels

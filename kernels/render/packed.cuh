@@ -1,0 +1,255 @@
+// A warp's way through packed rays. It owns a few consecutive rays, one to a lane, and takes their samples
+// 128 at a time, four to a lane, without regard to where a ray ends. So loads are wide and coalesced and
+// lanes are busy whatever the rays' lengths, and sums along a ray are segmented scans.
+#pragma once
+
+#include "kernels/common/fail.cuh"
+#include "kernels/common/launch.cuh"
+#include "kernels/common/pack.cuh"
+#include "kernels/render/composite.h"
+
+namespace myop::kernels {
+
+constexpr int kPerLane = 4;
+constexpr int kPerStep = kPerLane * kWarpSize;
+constexpr int kPackedWarps = 4;
+constexpr int kPackedThreads = kPackedWarps * kWarpSize;
+
+template <class A>
+using Quad = std::array<A, kPerLane>;
+
+// Calls kernel(args..., rays_per_warp).
+template <class A, class Kernel, class... Args>
+void launch_on_rays(Cuda cuda, const PackedRays<A>& packed, Kernel kernel, const Args&... args) {
+  // A warp's last step is half empty, so it should have several; but few rays should fill the GPU.
+  constexpr int64_t kSamplesPerWarp = 3 * kPerStep;
+  constexpr int64_t kWarpsPerMultiprocessor = 32;
+  const int64_t rays_per_warp =
+      std::clamp<int64_t>(std::min(kSamplesPerWarp * packed.rays / (packed.samples + 1),
+                                   ceil_div(packed.rays, kWarpsPerMultiprocessor * multiprocessors())),
+                          1, kWarpSize);
+  kernel<<<blocks_for(packed.rays, rays_per_warp * kPackedWarps), kPackedThreads, 0, cuda.stream>>>(
+      args..., static_cast<int>(rays_per_warp));
+}
+
+struct RayGroup {
+  int lane;
+  int64_t ray;
+  bool owns;        // whether this lane has a ray
+  int64_t first;    // of its samples
+  int64_t last;     // one past them
+  int64_t begin;    // of the warp's samples
+  int64_t end;      // one past them
+  int64_t samples;  // of all rays
+
+  template <class A>
+  __device__ RayGroup(const PackedRays<A>& packed, int rays_per_warp, const char* bad_offsets)
+      : lane(threadIdx.x % kWarpSize), samples(packed.samples) {
+    const int64_t first_ray = std::min(global_thread() / kWarpSize * rays_per_warp, packed.rays);
+    const int64_t end_ray = std::min(first_ray + rays_per_warp, packed.rays);
+    ray = first_ray + lane;
+    owns = ray < end_ray;
+    first = packed.offsets[std::min(ray, end_ray)];
+    last = packed.offsets[std::min(ray + 1, end_ray)];
+    const bool valid = 0 <= first && first <= last && last <= samples && (ray > 0 || first == 0) &&
+                       (ray + 1 < packed.rays || !owns || last == samples);
+    if (!__all_sync(kEveryLane, valid)) {
+      if (!valid) fail(bad_offsets);
+      first = last = 0;
+    }
+    begin = __shfl_sync(kEveryLane, first, 0);
+    end = __shfl_sync(kEveryLane, last, kWarpSize - 1);
+  }
+};
+
+// 128 samples, in the order of the scan: from front to back, or else in reverse. Some may belong to other
+// warps' rays. Those are loaded and computed, but are cut off by a ray's head and never stored.
+template <bool kReverse>
+class Step {
+ public:
+  __device__ Step(const RayGroup& group, int64_t at)
+      : lane_(group.lane), sample_(at + kPerLane * (kReverse ? kWarpSize - 1 - lane_ : lane_)) {
+    const auto within = [](int64_t offset) {
+      return static_cast<int>(std::clamp<int64_t>(offset, -1, kPerStep + 1));
+    };
+    own_from_ = within(group.begin - sample_);
+    own_to_ = within(group.end - sample_);
+    whole_ = own_to_ > 0 && sample_ + kPerLane <= group.samples;
+
+    const int first = within(group.first - at);
+    const int last = within(group.last - at);
+    const int head = kReverse ? kPerStep - last : first;
+    const bool present = std::max(first, 0) < std::min(last, int{kPerStep});
+    tail_ = present ? std::min(kReverse ? kPerStep - first : last, int{kPerStep}) - 1 : -1;
+    head_ = present ? head : -1;
+  }
+
+  // Apart from the constructor, so that loads can be issued before it.
+  __device__ void find_heads() {
+    __shared__ uint32_t all_marks[kPackedWarps][kWarpSize];
+    uint32_t* marks = all_marks[threadIdx.x / kWarpSize];
+    marks[lane_] = 0;
+    __syncwarp();
+    if (head_ >= 0) reinterpret_cast<uint8_t*>(marks)[head_] = lane_ + 1;
+    __syncwarp();
+    marks_ = marks[lane_];
+    const unsigned with_heads = __ballot_sync(kEveryLane, marks_ != 0) << (kWarpSize - 1 - lane_);
+    reach_ = std::min(__clz(with_heads), lane_);
+  }
+
+  __device__ bool is_head(int k) const { return mark(k) != 0; }
+
+  // kWidth numbers for each sample, or zeros. With kOwnOnly it reads nothing of another warp's.
+  template <int kWidth = 1, bool kOwnOnly = false, class A>
+  __device__ std::array<A, kPerLane * kWidth> load(const A* array) const {
+    const A* from = array + sample_ * kWidth;
+    std::array<A, kPerLane * kWidth> values{};
+    if (kOwnOnly ? owns_all() : whole_) {
+      MYOP_UNROLL
+      for (int i = 0; i < values.size(); i += kMaxWidth<A>) {
+        const auto pack = load_pack<kMaxWidth<A>>(from + i);
+        MYOP_UNROLL
+        for (int j = 0; j < pack.size(); ++j) values[in_scan_order<kWidth>(i + j)] = pack[j];
+      }
+    } else if (own_to_ > 0) {
+      MYOP_UNROLL
+      for (int i = 0; i < values.size(); ++i) {
+        if (owns(i / kWidth)) values[in_scan_order<kWidth>(i)] = from[i];
+      }
+    }
+    return values;
+  }
+
+  template <int kWidth, class A>
+  __device__ void prefetch_rows(const A* array) const {
+    if (own_to_ > 0) prefetch(array + sample_ * kWidth);
+  }
+
+  template <class A, size_t kCount>
+  __device__ void store(A* array, const std::array<A, kCount>& values) const {
+    constexpr int kWidth = kCount / kPerLane;
+    A* to = array + sample_ * kWidth;
+    if (owns_all()) {
+      MYOP_UNROLL
+      for (int i = 0; i < kCount; i += kMaxWidth<A>) {
+        Pack<A, kMaxWidth<A>> pack;
+        MYOP_UNROLL
+        for (int j = 0; j < pack.size(); ++j) pack[j] = values[in_scan_order<kWidth>(i + j)];
+        store_pack(to + i, pack);
+      }
+    } else if (own_to_ > 0) {
+      MYOP_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        if (owns(i / kWidth)) to[i] = values[in_scan_order<kWidth>(i)];
+      }
+    }
+  }
+
+  // For each sample, the sum over those before it on its ray. `carry` links a step to the next.
+  template <class A>
+  __device__ Quad<A> sums_before(const Quad<A>& values, A& carry) const {
+    A sum = lane_ == 0 ? carry : 0;
+    MYOP_UNROLL
+    for (int k = 0; k < kPerLane; ++k) sum = (is_head(k) ? 0 : sum) + values[k];
+    MYOP_UNROLL
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const A earlier = __shfl_up_sync(kEveryLane, sum, distance);
+      if (distance <= reach_) sum += earlier;
+    }
+    A running = from_previous_lane(sum, carry);
+    Quad<A> sums;
+    MYOP_UNROLL
+    for (int k = 0; k < kPerLane; ++k) {
+      sums[k] = is_head(k) ? 0 : running;
+      running = sums[k] + values[k];
+    }
+    return sums;
+  }
+
+  // The sum over this step of the lane's own ray.
+  template <class A>
+  __device__ A ray_sum(const Quad<A>& values) const {
+    __shared__ __align__(16) Quad<A> all_sums[kPackedWarps][kWarpSize];
+    Quad<A>* shared = all_sums[threadIdx.x / kWarpSize];
+    A carry = 0;
+    Quad<A> sums = sums_before(values, carry);
+    add_scaled(sums, A{1}, values);
+    __syncwarp();
+    shared[lane_] = sums;
+    __syncwarp();
+    return tail_ < 0 ? 0 : shared[tail_ / kPerLane][tail_ % kPerLane];
+  }
+
+  // For each sample, the value of the one before it, whichever ray that is on.
+  template <class A>
+  __device__ Quad<A> previous(const Quad<A>& values, A& carry) const {
+    return {from_previous_lane(values[3], carry), values[0], values[1], values[2]};
+  }
+
+  // For each sample, the lane that owns its ray.
+  __device__ Quad<int> owners(int& carry) const {
+    int latest = lane_ == 0 ? carry : 0;
+    MYOP_UNROLL
+    for (int k = 0; k < kPerLane; ++k) latest = is_head(k) ? mark(k) - 1 : latest;
+    int owner = from_previous_lane(__shfl_sync(kEveryLane, latest, lane_ - reach_), carry);
+    Quad<int> lanes;
+    MYOP_UNROLL
+    for (int k = 0; k < kPerLane; ++k) lanes[k] = owner = is_head(k) ? mark(k) - 1 : owner;
+    return lanes;
+  }
+
+ private:
+  template <int kWidth>
+  __device__ static constexpr int in_scan_order(int i) {
+    return kReverse ? (kPerLane - 1 - i / kWidth) * kWidth + i % kWidth : i;
+  }
+  // Lane 0 gets the carry, which is then replaced with the last lane's value.
+  template <class A>
+  __device__ A from_previous_lane(A value, A& carry) const {
+    const A turned = __shfl_sync(kEveryLane, value, (lane_ + kWarpSize - 1) % kWarpSize);
+    const A result = lane_ == 0 ? carry : turned;
+    carry = turned;  // only lane 0's is ever read
+    return result;
+  }
+  __device__ int mark(int k) const { return marks_ >> 8 * k & 0xff; }
+  __device__ bool owns(int k) const { return own_from_ <= k && k < own_to_; }
+  __device__ bool owns_all() const { return own_from_ <= 0 && kPerLane <= own_to_; }
+
+  int lane_;
+  int64_t sample_;  // the lowest of this lane's four
+  int own_from_;    // the warp's samples, counted from that one
+  int own_to_;
+  bool whole_;      // whether any of the four is needed, and all exist
+  int head_;        // where in this step the lane's ray starts; negative if it does not
+  int tail_;        // where it ends or leaves the step; negative if it is not there
+  uint32_t marks_;  // a byte for each of the four: 1 + the lane whose ray starts there, or 0
+  int reach_;       // how many lanes back a sum may go before it meets a head
+};
+
+template <bool kReverse, class Body>
+__device__ __forceinline__ void for_each_step(const RayGroup& group, const Body& body) {
+  if (group.begin == group.end) return;
+  const int64_t lowest = group.begin & -kPerLane;
+  const int64_t highest = lowest + ((group.end - 1 - lowest) & -kPerStep);
+  MYOP_KEEP_LOOP
+  for (int64_t at = kReverse ? highest : lowest; kReverse ? at >= lowest : at <= highest;
+       at += kReverse ? -kPerStep : kPerStep) {
+    Step<kReverse> step(group, at);
+    body(step);
+  }
+  // Another lane may read next what this one has stored.
+  __syncwarp();
+}
+
+// gradient_of(k) gives the IntervalGradient of the lane's sample k.
+template <class A, class GradientOf>
+__device__ __forceinline__ void store_gradients(const Step<true>& step, const SampleGradients<A>& out,
+                                                const GradientOf& gradient_of) {
+  const auto [a, b, c, d] = std::array{gradient_of(0), gradient_of(1), gradient_of(2), gradient_of(3)};
+  step.store(out.values, Quad<A>{a.value, b.value, c.value, d.value});
+  if (out.t_starts == nullptr) return;
+  step.store(out.t_starts, Quad<A>{a.t_start, b.t_start, c.t_start, d.t_start});
+  step.store(out.t_ends, Quad<A>{a.t_end, b.t_end, c.t_end, d.t_end});
+}
+
+}  // namespace myop::kernels

@@ -1,0 +1,71 @@
+// Colours with too many channels for a lane's registers. A warp takes one ray, with a group of lanes across
+// the channels of each sample. These run after a kernel that has checked the offsets.
+#pragma once
+
+#include "kernels/common/launch.cuh"
+#include "kernels/render/composite.h"
+
+namespace myop::kernels {
+
+// A warp for each ray and each 32 channels.
+template <class A>
+__global__ void blend_wide_kernel(Medium<A> medium, const A* weights, A* color, int lanes_log2,
+                                  int64_t parts) {
+  const int64_t ray = global_thread() / kWarpSize / parts;
+  if (ray >= medium.packed.rays) return;
+  const int lane = threadIdx.x % kWarpSize;
+  const int lanes = 1 << lanes_log2;
+  const int64_t channel = global_thread() / kWarpSize % parts * kWarpSize + (lane & (lanes - 1));
+  const int64_t end = channel < medium.channels ? medium.packed.offsets[ray + 1] : 0;
+  A sum = 0;
+#pragma unroll 4
+  for (int64_t i = medium.packed.offsets[ray] + (lane >> lanes_log2); i < end; i += kWarpSize >> lanes_log2)
+    sum += weights[i] * medium.colors[i * medium.channels + channel];
+  for (int distance = lanes; distance < kWarpSize; distance *= 2)
+    sum += __shfl_xor_sync(kEveryLane, sum, distance);
+  if (lane < lanes && channel < medium.channels) color[ray * medium.channels + channel] = sum;
+}
+
+template <class A>
+__global__ void wide_backward_kernel(Medium<A> medium, Rendering<const A> grads,
+                                     const A* __restrict__ weights, A* __restrict__ grad_colors,
+                                     A* __restrict__ worths, int lanes_log2) {
+  const int64_t ray = global_thread() / kWarpSize;
+  if (ray >= medium.packed.rays) return;
+  const int lane = threadIdx.x % kWarpSize;
+  const int lanes = 1 << lanes_log2;
+  const int64_t end = medium.packed.offsets[ray + 1];
+  for (int64_t first = medium.packed.offsets[ray]; first < end; first += kWarpSize >> lanes_log2) {
+    const int64_t i = first + (lane >> lanes_log2);
+    std::array<A, 1> worth{};
+#pragma unroll 4
+    for (int64_t channel = lane & (lanes - 1); channel < (i < end ? medium.channels : 0); channel += lanes) {
+      const A grad = __ldg(grads.color + ray * medium.channels + channel);
+      worth[0] += grad * __ldg(medium.colors + i * medium.channels + channel);
+      if (grad_colors != nullptr) grad_colors[i * medium.channels + channel] = grad * weights[i];
+    }
+    sum_over_lanes(worth, lanes);
+    if (i < end && (lane & (lanes - 1)) == 0)
+      worths[i] = worth[0] + (grads.weights == nullptr ? 0 : grads.weights[i]);
+  }
+}
+
+template <class A>
+void blend_wide_colors(Cuda cuda, const Medium<A>& medium, const A* weights, A* color) {
+  const int64_t parts = ceil_div<int64_t>(medium.channels, kWarpSize);
+  blend_wide_kernel<<<blocks_for(medium.packed.rays * parts, kBlockSize / kWarpSize), kBlockSize, 0,
+                      cuda.stream>>>(medium, weights, color, group_size_log2(medium.channels), parts);
+}
+
+// Also sets `worths` to the gradient to the weights, with that through the colours added.
+template <class A>
+void wide_colors_backward(Cuda cuda, const Medium<A>& medium, const Rendering<const A>& grads,
+                          const A* weights, A* grad_colors, A* worths) {
+  // Eight lanes still read whole sectors, and leave room for four samples at a time.
+  const int lanes_log2 =
+      group_size_log2(std::min(medium.channels, std::max<int64_t>(medium.channels / 4, 8)));
+  wide_backward_kernel<<<blocks_for(medium.packed.rays, kBlockSize / kWarpSize), kBlockSize, 0,
+                         cuda.stream>>>(medium, grads, weights, grad_colors, worths, lanes_log2);
+}
+
+}  // namespace myop::kernels

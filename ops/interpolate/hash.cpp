@@ -1,0 +1,212 @@
+#include "ops/interpolate/hash.h"
+
+#include <ATen/Context.h>
+
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "kernels/interpolate/interpolate.h"
+#include "ops/common/check.h"
+#include "ops/common/launch.h"
+#include "ops/common/ordered_scatter.h"
+
+namespace myop::interpolate {
+namespace {
+
+using Levels = std::vector<kernels::HashLevel>;
+
+// Each step is rounded to float32, as in tiny-cuda-nn. Going through float64 makes that rounding the correct
+// one with any C library, and a last bit can change the size of the table.
+float level_scale(const HashLayout& layout, int64_t level) {
+  const auto log_scale = static_cast<float>(std::log2(double{static_cast<float>(layout.per_level_scale)}));
+  const double growth = std::exp2(double{static_cast<float>(level) * log_scale});
+  const volatile float product =  // or a compiler might fuse it with the subtraction
+      static_cast<float>(std::min(growth, 0x1p40)) * static_cast<float>(layout.base_resolution);
+  return product - 1;
+}
+
+kernels::HashLevel make_level(float scale, int64_t first_row, int64_t log2_table_size) {
+  const auto side = static_cast<uint32_t>(std::ceil(scale)) + 1;
+  const double vertices = std::pow(side, 3);
+  const double most = std::ldexp(1, static_cast<int>(log2_table_size));
+  const auto rows = static_cast<uint32_t>(std::min(8 * std::ceil(vertices / 8), most));
+  const bool hashed = vertices > rows;
+  return {.first_row = first_row,
+          .scale = scale,
+          .rows = rows,
+          .mask = std::has_single_bit(rows) ? rows - 1 : ~0U,
+          .y_factor = hashed ? 2654435761U : side,
+          .z_factor = hashed ? 805459861U : side * side,
+          .hashed = hashed};
+}
+
+int64_t rows_of(const Levels& levels) {
+  return levels.back().first_row + levels.back().rows;
+}
+
+Levels check_layout(const Check& check, c10::SymIntArrayRef size, const Tensor& points,
+                    const OptionalTensor& direction, const HashLayout& layout) {
+  Levels levels = layout.checked_levels(check.op);
+  check.shape("table", size, {{"rows", rows_of(levels)}, "F"});
+  TORCH_SYM_CHECK(size[1].sym_le(std::numeric_limits<int32_t>::max() / layout.levels), check.op,
+                  ": levels times table's channels must be below 2^31, got ", layout.levels, " x ", size[1]);
+  check.shape({"points", points}, {"N", 3});
+  check.floating({"points", points});
+  if (direction.has_value()) check.like({"direction", *direction}, {"points", points});
+  return levels;
+}
+
+Levels check_table(const Check& check, const Tensor& table, const Tensor& points,
+                   const OptionalTensor& direction, const HashLayout& layout) {
+  check.floating({"table", table});
+  Levels levels = check_layout(check, table.sym_sizes(), points, direction, layout);
+  check.same_device({"points", points}, {"table", table});
+  return levels;
+}
+
+void check_grad(const Check& check, const Tensor& grad, const Tensor& points, const c10::SymInt& columns) {
+  check.floating({"grad", grad});
+  check.shape({"grad", grad}, {{"N", points.sym_size(0)}, {"levels * F", columns}});
+  check.same_device({"grad", grad}, {"points", points});
+}
+
+// The kernels' arguments but for `out`, and the dense tensors that they point into.
+class Call {
+ public:
+  Call(const Tensor& table, const Tensor& grad, const Tensor& points, const OptionalTensor& direction,
+       const Levels& levels, int64_t channels)
+      : table_(dense(table)), grad_(dense(grad)) {
+    const Tensor& features = table.defined() ? table : grad;
+    const float finest = std::max(levels.front().scale, levels.back().scale);
+    const bool wide = features.scalar_type() == at::kDouble || points.scalar_type() == at::kDouble ||
+                      finest > kernels::kLongestFloatAxis;
+    geometry = wide ? at::kDouble : at::kFloat;
+    points_ = dense(points.to(geometry));
+    if (direction.has_value()) direction_ = dense(direction->to(geometry));
+    args = {.dtype = kernel_dtype(features),
+            .wide = wide,
+            .count = points.size(0),
+            .channels = channels,
+            .columns = std::ssize(levels) * channels,
+            .points = points_.const_data_ptr(),
+            .direction = data_or_null(direction_),
+            .table = data_or_null(table_),
+            .grad = data_or_null(grad_)};
+  }
+
+  kernels::HashArgs writing(const Tensor& out) const {
+    kernels::HashArgs complete = args;
+    complete.out = out.mutable_data_ptr();
+    return complete;
+  }
+
+  at::ScalarType geometry;
+  kernels::HashArgs args{};
+
+ private:
+  Tensor table_;
+  Tensor grad_;
+  Tensor points_;
+  Tensor direction_;
+};
+
+void splat_in_order(const char* op, const Call& call, const Levels& levels, const Tensor& grad,
+                    const Tensor& sums) {
+  const Tensor weights = new_output({call.args.count, kernels::kCorners}, sums.options());
+  const Tensor rows = new_output(weights.sym_sizes(), sums.options().dtype(at::kLong));
+  const int64_t channels = call.args.channels;
+  for (int64_t level = 0; level < std::ssize(levels); ++level) {
+    launch_cuda(op, sums.device(), [&](auto cuda) {
+      kernels::hash_list_corners(cuda, call.writing(weights), levels[level],
+                                 rows.mutable_data_ptr<int64_t>());
+    });
+    ordered_scatter(op, rows, weights, grad.narrow(1, level * channels, channels), sums);
+  }
+}
+
+int64_t table_rows(int64_t levels, int64_t log2_table_size, int64_t base_resolution, double per_level_scale) {
+  const HashLayout layout{levels, log2_table_size, base_resolution, per_level_scale};
+  return rows_of(layout.checked_levels("myop::hash_encode"));
+}
+
+}  // namespace
+
+Levels HashLayout::checked_levels(const char* op) const {
+  constexpr int64_t kMostLevels = 1 << 16;
+  TORCH_CHECK(levels >= 1 && levels <= kMostLevels, op, ": levels must be from 1 to ", kMostLevels, ", got ",
+              levels);
+  TORCH_CHECK(log2_table_size >= 0 && log2_table_size <= 31, op,
+              ": log2_table_size must be from 0 to 31, got ", log2_table_size);
+  TORCH_CHECK(base_resolution >= 1, op, ": base_resolution must be positive, got ", base_resolution);
+  TORCH_CHECK(per_level_scale >= std::numeric_limits<float>::min() &&
+                  per_level_scale <= std::numeric_limits<float>::max(),
+              op, ": per_level_scale must be a positive float32, got ", per_level_scale);
+  Levels found;
+  found.reserve(levels);
+  for (int64_t level = 0; level < levels; ++level) {
+    const float scale = level_scale(*this, level);
+    TORCH_CHECK(scale >= 0 && scale < 0x1p31F, op,
+                ": base_resolution and per_level_scale must keep each resolution from 1 to below 2^31, got ",
+                scale + 1, " on level ", level);
+    found.push_back(make_level(scale, found.empty() ? 0 : rows_of(found), log2_table_size));
+  }
+  return found;
+}
+
+Levels check_hash_sample(const char* op, const Tensor& table, const Tensor& points,
+                         const HashLayout& layout) {
+  return check_table({op}, table, points, std::nullopt, layout);
+}
+
+Tensor hash_sample(const char* op, const Tensor& table, const Tensor& points, const OptionalTensor& direction,
+                   const HashLayout& layout) {
+  const Levels levels = check_table({op}, table, points, direction, layout);
+  Tensor out = new_output({points.sym_size(0), table.sym_size(1) * layout.levels}, table.options());
+  if (!has_elements(out)) return out;
+
+  const Call call(table, {}, points, direction, levels, table.size(1));
+  launch(op, out.device(), [&](auto backend) { kernels::hash_sample(backend, call.writing(out), levels); });
+  return out;
+}
+
+Tensor hash_splat(const char* op, const Tensor& grad, const Tensor& points, const OptionalTensor& direction,
+                  c10::SymIntArrayRef size, const HashLayout& layout) {
+  const Levels levels = check_layout({op}, size, points, direction, layout);
+  check_grad({op}, grad, points, size[1] * layout.levels);
+  if (grad.is_meta()) return new_output(size, grad.options());
+
+  const Tensor sums = new_output(size, grad.options().dtype(accumulator_type(grad))).zero_();
+  if (grad.numel() > 0) {
+    const Call call({}, grad, points, direction, levels, sums.size(1));
+    if (grad.is_cuda() && at::globalContext().deterministicAlgorithms()) {
+      splat_in_order(op, call, levels, grad, sums);
+    } else {
+      launch(op, grad.device(),
+             [&](auto backend) { kernels::hash_splat(backend, call.writing(sums), levels); });
+    }
+  }
+  return sums.dtype() == grad.dtype() ? sums : new_output(size, grad.options()).copy_(sums);
+}
+
+Tensor hash_slope(const char* op, const Tensor& grad, const Tensor& table, const Tensor& points,
+                  const OptionalTensor& direction, const HashLayout& layout) {
+  const Levels levels = check_table({op}, table, points, direction, layout);
+  check_grad({op}, grad, points, table.sym_size(1) * layout.levels);
+  Check{op}.same_dtype({"grad", grad}, {"table", table});
+  if (grad.is_meta()) return new_output(points.sym_sizes(), points.options());
+  if (grad.numel() == 0) return points.new_zeros(points.sizes());
+
+  const Call call(table, grad, points, direction, levels, table.size(1));
+  const Tensor out = new_output(points.sym_sizes(), points.options().dtype(call.geometry));
+  launch(op, out.device(), [&](auto backend) { kernels::hash_slope(backend, call.writing(out), levels); });
+  return out.to(points.scalar_type());
+}
+
+TORCH_LIBRARY_FRAGMENT(myop, library) {
+  library.def(
+      "_hash_rows(int levels, int log2_table_size, int base_resolution, float per_level_scale) -> int",
+      table_rows);
+}
+
+}  // namespace myop::interpolate

@@ -1,0 +1,52 @@
+#include "ops/interpolate/primitives.h"
+#include "ops/myop.h"
+
+namespace myop {
+namespace {
+
+using HashEncode =
+    Operator<"myop::hash_encode", Tensor(const Tensor&, const Tensor&, int64_t, int64_t, int64_t, double)>;
+
+Tensor host(const Tensor& table, const Tensor& points, int64_t levels, int64_t log2_table_size,
+            int64_t base_resolution, double per_level_scale) {
+  return interpolate::hash_sample(HashEncode::kName, table, points, std::nullopt,
+                                  {levels, log2_table_size, base_resolution, per_level_scale});
+}
+
+Tensor decomposition(const Tensor& table, const Tensor& points, int64_t levels, int64_t log2_table_size,
+                     int64_t base_resolution, double per_level_scale) {
+  return interpolate::hash_decomposition(HashEncode::kName, table, points,
+                                         {levels, log2_table_size, base_resolution, per_level_scale});
+}
+
+struct HashEncodeGradient : Gradient<HashEncodeGradient> {
+  static Tensor forward(AutogradContext* context, const Tensor& table, const Tensor& points, int64_t levels,
+                        int64_t log2_table_size, int64_t base_resolution, double per_level_scale) {
+    Tensor out = HashEncode::call_below_autograd(table, points, levels, log2_table_size, base_resolution,
+                                                 per_level_scale);
+    const interpolate::HashLayout layout{levels, log2_table_size, base_resolution, per_level_scale};
+    interpolate::save_sample(context, table, points, std::nullopt, {.hash = layout});
+    return out;
+  }
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    variable_list results = interpolate::sample_backward(context, grads[0]);
+    results.resize(6);
+    return results;
+  }
+};
+
+}  // namespace
+
+Tensor hash_encode(const Tensor& table, const Tensor& points, int64_t levels, int64_t log2_table_size,
+                   int64_t base_resolution, double per_level_scale) {
+  return HashEncode::call(table, points, levels, log2_table_size, base_resolution, per_level_scale);
+}
+
+TORCH_LIBRARY_FRAGMENT(myop, library) {
+  HashEncode::define<host, HashEncodeGradient, decomposition>(
+      library,
+      "(Tensor table, Tensor points, int levels, int log2_table_size, int base_resolution, "
+      "float per_level_scale) -> Tensor");
+}
+
+}  // namespace myop
