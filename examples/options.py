@@ -1,4 +1,4 @@
-"""The options that every example has: its device, and the picture that it writes."""
+"""The options that the examples share: their device, and the picture that they write."""
 
 import argparse
 import sys
@@ -9,8 +9,12 @@ import torch
 import myop
 
 
-def parse_with_common_options(parser: argparse.ArgumentParser, picture: str) -> argparse.Namespace:
+def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU, if there is one")
+
+
+def parse_with_common_options(parser: argparse.ArgumentParser, picture: str) -> argparse.Namespace:
+    add_device_option(parser)
     parser.add_argument("--out", type=Path, default=Path(picture), help="the picture to write")
     args = parser.parse_args()
     if not args.out.parent.is_dir() or args.out.suffix.lower() != ".png":

@@ -1,4 +1,4 @@
-"""Reslices an MRI scan on an oblique plane, and registers a rotated copy onto it by gradient descent."""
+"""Renders an MRI scan, reslices it on an oblique plane, and registers a rotated copy onto it."""
 
 import argparse
 import math
@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 import myop
 from options import choose_device, parse_with_common_options
+from scan_views import portrait
 from volumes import Scan, ScanError, default_scan_path, load_scan
 
 # From a volume [X, Y, Z] and points [N, 3] in [-1, 1] to intensities [N].
@@ -114,8 +115,11 @@ def draw(scan: Scan, copy: Tensor, history: list[Tensor], angle: float, path: Pa
         f"A copy (green), turned by {angle:g}°": reslice(copy, plane),
         "The copy, registered": reslice(copy, turn(plane, history[-1], scan)),
     }
-    figure = Figure(figsize=(13, 3.2), layout="constrained")
-    *images, chart = figure.subplots(1, len(panels) + 1)
+    figure = Figure(figsize=(15, 2.8), layout="constrained")
+    rendering, *images, chart = figure.subplots(1, len(panels) + 2)
+    rendering.imshow(portrait(scan, 400, 300).cpu())
+    rendering.set_title("The scan as a volume")
+    rendering.set_axis_off()
     for axes, (title, green) in zip(images, panels.items(), strict=True):
         axes.imshow(torch.stack([original, green, original], 2))
         axes.set_title(title)
