@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import myop
-from bench.rows import Row, compiled, every_gradient, forward
+from bench.rows import Row, Step, compiled, every_gradient, forward
 from myop import reference
 
 STEP = 3**0.5 / 1024  # in a box of side 1
@@ -47,18 +47,18 @@ def _packed_rows(name: str, counts: Tensor, device: torch.device) -> Iterator[Ro
         terms = 2 * weights * (midpoints * in_front - moment) + weights.square() * (t_ends - t_starts) / 3
         return (_ray_sums(terms, ray_ids, offsets),)
 
-    intervals = {"t_starts": t_starts, "t_ends": t_ends, "offsets": offsets}
+    intervals = (t_starts, t_ends, offsets)
     weights = myop.volume_render(sigmas, colors, t_starts, t_ends, offsets)[3]
-    read = sum(tensor.nbytes for tensor in intervals.values())
+    read = sum(tensor.nbytes for tensor in intervals)
     for work, ours, plain, inputs, per_sample in [
         (
             "volume_render",
-            functools.partial(myop.volume_render, **intervals),
+            lambda s, c: myop.volume_render(s, c, *intervals),
             render,
             [sigmas, colors],
             (20, 52),
         ),
-        ("distortion_loss", lambda w: (myop.distortion_loss(w, **intervals),), distort, [weights], (4, 12)),
+        ("distortion_loss", lambda w: (myop.distortion_loss(w, *intervals),), distort, [weights], (4, 12)),
     ]:
         functions = {"myop": ours, "eager": plain}
         firsts = {key: lambda *args, f=function: f(*args)[0] for key, function in functions.items()}
@@ -97,6 +97,13 @@ def _march_every_step(
     return functional.pad(counts.cumsum(0), (1, 0))
 
 
+def _exits(origins: Tensor, directions: Tensor, aabb: Tensor) -> Tensor:
+    """The usual slab test, with none of the care for rays along a face."""
+    low, high = (aabb[:3] - origins) / directions, (aabb[3:] - origins) / directions
+    t_near, t_far = torch.minimum(low, high).amax(1).clamp(min=0), torch.maximum(low, high).amin(1)
+    return t_far.where(t_near <= t_far, 0)
+
+
 def _march_rows(rays: int, device: torch.device) -> Iterator[Row]:
     """Rays from a sphere of radius 3, at a hollow ball in a grid of 128^3."""
     origins = 3 * functional.normalize(torch.randn(rays, 3, device=device), dim=1)
@@ -113,16 +120,15 @@ def _march_rows(rays: int, device: torch.device) -> Iterator[Row]:
         sum(tensor.nbytes for tensor in (*scene[:3], *myop.march_rays(*scene))),
     )
     if rays == max(BATCHES):
-        plain = compiled(reference.ray_aabb) if device.type == "cuda" else reference.ray_aabb
+        plain = functools.partial(_exits, origins, directions, aabb)
+        baselines: dict[str, Step] = (
+            {"torch.compile": compiled(plain)} if device.type == "cuda" else {"eager": plain}
+        )
         yield Row(
             f"ray_aabb {rays:,} rays",
             "forward",
             lambda: myop.ray_aabb(origins, directions, aabb)[1],
-            {
-                "torch.compile" if device.type == "cuda" else "eager": lambda: plain(
-                    origins, directions, aabb
-                )[1]
-            },
+            baselines,
             32 * rays,
         )
 

@@ -149,10 +149,8 @@ def main() -> None:
         sys.exit(f"Cannot use {args.scene or 'the default scan'}: {error}")
     if scene.missing:
         print(f"Skipped {len(scene.missing)} frames whose image is missing, such as {scene.missing[0]}")
-    lens = held_out[0].lens
-    print(
-        f"{len(pixels.poses)} views of {lens.width} x {lens.height} to learn and {len(held_out)} held out, on {device}"
-    )
+    size = f"{held_out[0].lens.width} x {held_out[0].lens.height}"
+    print(f"{len(pixels.poses)} views of {size} to learn and {len(held_out)} held out, on {device}")
 
     samples = SAMPLES[device.type]
     try:

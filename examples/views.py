@@ -1,4 +1,4 @@
-"""Posed photographs, and how to read them from the transforms.json of Instant-NGP or of NeRF's Blender scenes."""
+"""Posed photographs, from the transforms.json of Instant-NGP or of NeRF's Blender scenes."""
 
 import json
 import math
@@ -86,7 +86,7 @@ def _lens(fields: Fields, stored: tuple[int, int], used: tuple[int, int]) -> Len
     x, y = used[0] / width, used[1] / height
     cx, cy = _number(fields, "cx", width / 2), _number(fields, "cy", height / 2)
     distortion = {key: _number(fields, key, 0) for key in ("k1", "k2", "k3", "p1", "p2")}
-    return Lens(*used, x * fl_x, y * fl_y, x * cx, y * cy, **distortion)
+    return Lens(used[0], used[1], x * fl_x, y * fl_y, x * cx, y * cy, **distortion)
 
 
 def _find_image(folder: Path, name: str) -> Path | None:

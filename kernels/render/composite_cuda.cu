@@ -37,7 +37,7 @@ template <class A, int kChannels>
 __global__ void __launch_bounds__(kPackedThreads)
     composite_kernel(Medium<A> medium, Rendering<A> out, int rays_per_warp) {
   const RayGroup group(medium.packed, rays_per_warp, kBadOffsets);
-  A carry = 0;
+  double carry = 0;
   A opacity = 0;
   A depth = 0;
   std::array<A, kChannels> color{};
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kPackedThreads)
   MYOP_UNROLL
   for (int c = 0; c < kChannels; ++c) grad_color[c] = of_ray(grads.color, group.ray * kChannels + c);
 
-  A carry = 0;
+  double carry = 0;
   for_each_step<false>(group, [&](Step<false>& step) {
     const Intervals<A> intervals(medium, step);
     if constexpr (kChannels > 0) step.template prefetch_rows<kChannels>(medium.colors);

@@ -44,8 +44,8 @@ class SpreadScan {
  private:
   A start_ = 0;
   A end_ = 0;
-  A weight_ = 0;
-  A distance_ = 0;
+  double weight_ = 0;
+  double distance_ = 0;
 };
 
 template <class A>

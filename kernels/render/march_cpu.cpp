@@ -64,12 +64,18 @@ void for_each_ray(int64_t rays, int64_t elements, const Body& body) {
 template <class Backend, class Real>
 void ray_aabb(Backend, const RayAabbArgs<Real>& args) {
   parallel_for(args.rays.count, 8, [&](int64_t begin, int64_t end) {
-    // A copy of the box cannot be written through the results, which lets the loop be vectorised.
-    std::array<Real, 6> box{};
-    std::copy_n(args.rays.aabb, box.size(), box.begin());
-    RayAabbArgs<Real> local = args;
-    local.rays.aabb = box.data();
-    for (int64_t ray = begin; ray < end; ++ray) clip_one_ray(local, ray);
+    const Vector<Real> low = load_vector(args.rays.aabb);
+    const Vector<Real> high = load_vector(args.rays.aabb + 3);
+    const Real* origins = args.rays.origins;
+    const Real* directions = args.rays.directions;
+    Real* __restrict t_near = args.t_near;
+    Real* __restrict t_far = args.t_far;
+    for (int64_t ray = begin; ray < end; ++ray) {
+      const auto inside =
+          clip_ray(load_vector(origins + 3 * ray), load_vector(directions + 3 * ray), low, high);
+      t_near[ray] = inside.from;
+      t_far[ray] = inside.to;
+    }
   });
 }
 

@@ -14,7 +14,13 @@ constexpr int kMarchThreads = kRaysPerBlock * kWarpSize;
 
 template <class Real>
 __global__ void ray_aabb_kernel(RayAabbArgs<Real> args) {
-  if (global_thread() < args.rays.count) clip_one_ray(args, global_thread());
+  const Rays<Real>& rays = args.rays;
+  const int64_t ray = global_thread();
+  if (ray >= rays.count) return;
+  const auto inside = clip_ray(load_vector(rays.origins + 3 * ray), load_vector(rays.directions + 3 * ray),
+                               load_vector(rays.aabb), load_vector(rays.aabb + 3));
+  args.t_near[ray] = inside.from;
+  args.t_far[ray] = inside.to;
 }
 
 template <class Real>

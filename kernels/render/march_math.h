@@ -28,37 +28,32 @@ struct Interval {
   Real to;
 };
 
-// The part of a ray within a closed box, or [0, 0].
+// The part of a ray within a closed box, or [0, 0]. It selects only numbers, so that it can be vectorised.
 template <class Real>
 MYOP_INLINE Interval<Real> clip_ray(const Vector<Real>& origin, const Vector<Real>& direction,
                                     const Vector<Real>& low, const Vector<Real>& high) {
   constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
-  Interval<Real> inside{0, kInfinity};
-  bool valid = true;
-  bool moves = false;
+  constexpr Real kMiss = -1;
+  Real from = 0;
+  Real to = kInfinity;
+  Real speed = 0;
   MYOP_UNROLL
   for (int a = 0; a < 3; ++a) {
-    const bool parallel = direction[a] == 0;
     const Real at_low = (low[a] - origin[a]) / direction[a];
     const Real at_high = (high[a] - origin[a]) / direction[a];
-    inside.from = std::max(inside.from, parallel ? 0 : std::min(at_low, at_high));
-    inside.to = std::min(inside.to, parallel ? kInfinity : std::max(at_low, at_high));
-    valid &= std::abs(origin[a]) < kInfinity && std::abs(direction[a]) < kInfinity && low[a] <= high[a];
-    valid &= !parallel || (low[a] <= origin[a] && origin[a] <= high[a]);
-    moves |= !parallel;
+    const Real enters = at_low < at_high ? at_low : at_high;
+    const Real leaves = at_low < at_high ? at_high : at_low;
+    const Real above_low = low[a] <= origin[a] ? kInfinity : kMiss;
+    const Real if_parallel = origin[a] <= high[a] ? above_low : kMiss;
+    from = std::max(from, direction[a] == 0 ? Real{0} : enters);
+    to = std::min(to, direction[a] == 0 ? if_parallel : leaves);
+    to = low[a] <= high[a] ? to : kMiss;
+    to = origin[a] * 0 == direction[a] * 0 ? to : kMiss;  // both are finite
+    speed += std::abs(direction[a]);
   }
-  valid &= moves && inside.from <= inside.to && inside.from < kInfinity;
-  return {valid ? inside.from : 0, valid ? inside.to : 0};
-}
-
-template <class Real>
-MYOP_INLINE void clip_one_ray(const RayAabbArgs<Real>& args, int64_t ray) {
-  const Rays<Real>& rays = args.rays;
-  const Interval<Real> inside =
-      clip_ray(load_vector(rays.origins + 3 * ray), load_vector(rays.directions + 3 * ray),
-               load_vector(rays.aabb), load_vector(rays.aabb + 3));
-  args.t_near[ray] = inside.from;
-  args.t_far[ray] = inside.to;
+  to = speed > 0 ? to : kMiss;
+  to = from < kInfinity ? to : kMiss;
+  return {from <= to ? from : 0, from <= to ? to : 0};
 }
 
 template <class Real>
@@ -203,7 +198,7 @@ MYOP_INLINE RayPlan<Real> plan_ray(const MarchArgs<Real>& args, int64_t ray) {
   const Interval<Real> inside = clip_ray(origin, direction, low, high);
   const Real start = std::max(inside.from, args.near) + rounded_product(jitter, args.step);
   const Real end = std::min(inside.to, args.far);
-  if (plan.fault != MarchFault::kNone || !(start < end)) return plan;
+  if (plan.fault != MarchFault::kNone || !(start <= end)) return plan;
 
   plan.start = start;
   Marcher<Real> marcher{args, plan};

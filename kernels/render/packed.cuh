@@ -93,8 +93,8 @@ class Step {
     if (head_ >= 0) reinterpret_cast<uint8_t*>(marks)[head_] = lane_ + 1;
     __syncwarp();
     marks_ = marks[lane_];
-    const unsigned with_heads = __ballot_sync(kEveryLane, marks_ != 0) << (kWarpSize - 1 - lane_);
-    reach_ = std::min(__clz(with_heads), lane_);
+    with_heads_ = __ballot_sync(kEveryLane, marks_ != 0);
+    reach_ = std::min(__clz(with_heads_ << (kWarpSize - 1 - lane_)), lane_);
   }
 
   __device__ bool is_head(int k) const { return mark(k) != 0; }
@@ -145,24 +145,14 @@ class Step {
     }
   }
 
-  // For each sample, the sum over those before it on its ray. `carry` links a step to the next.
+  // For each sample, the sum over those before it on its ray. `carry` links a step to the next. It is kept
+  // apart from the scan, and in float64, so that rounding does not build up along a ray of a million.
   template <class A>
-  __device__ Quad<A> sums_before(const Quad<A>& values, A& carry) const {
-    A sum = lane_ == 0 ? carry : 0;
-    MYOP_UNROLL
-    for (int k = 0; k < kPerLane; ++k) sum = (is_head(k) ? 0 : sum) + values[k];
-    MYOP_UNROLL
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const A earlier = __shfl_up_sync(kEveryLane, sum, distance);
-      if (distance <= reach_) sum += earlier;
-    }
-    A running = from_previous_lane(sum, carry);
-    Quad<A> sums;
-    MYOP_UNROLL
-    for (int k = 0; k < kPerLane; ++k) {
-      sums[k] = is_head(k) ? 0 : running;
-      running = sums[k] + values[k];
-    }
+  __device__ Quad<A> sums_before(const Quad<A>& values, double& carry) const {
+    const A through_lane = sum_through_lane(values);
+    const bool continues = (with_heads_ & ((1U << lane_) - 1)) == 0;
+    const Quad<A> sums = sums_within_lane(values, through_lane, continues ? static_cast<A>(carry) : 0);
+    carry = (with_heads_ == 0 ? carry : 0) + __shfl_sync(kEveryLane, through_lane, kWarpSize - 1);
     return sums;
   }
 
@@ -171,8 +161,7 @@ class Step {
   __device__ A ray_sum(const Quad<A>& values) const {
     __shared__ __align__(16) Quad<A> all_sums[kPackedWarps][kWarpSize];
     Quad<A>* shared = all_sums[threadIdx.x / kWarpSize];
-    A carry = 0;
-    Quad<A> sums = sums_before(values, carry);
+    Quad<A> sums = sums_within_lane(values, sum_through_lane(values), A{0});
     add_scaled(sums, A{1}, values);
     __syncwarp();
     shared[lane_] = sums;
@@ -203,6 +192,31 @@ class Step {
   __device__ static constexpr int in_scan_order(int i) {
     return kReverse ? (kPerLane - 1 - i / kWidth) * kWidth + i % kWidth : i;
   }
+  // Within this step, from the latest head to this lane's last sample.
+  template <class A>
+  __device__ A sum_through_lane(const Quad<A>& values) const {
+    A sum = values[0];
+    MYOP_UNROLL
+    for (int k = 1; k < kPerLane; ++k) sum = (is_head(k) ? 0 : sum) + values[k];
+    MYOP_UNROLL
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const A earlier = __shfl_up_sync(kEveryLane, sum, distance);
+      if (distance <= reach_) sum += earlier;
+    }
+    return sum;
+  }
+  template <class A>
+  __device__ Quad<A> sums_within_lane(const Quad<A>& values, A through_lane, A carried) const {
+    const A earlier = __shfl_up_sync(kEveryLane, through_lane, 1);
+    A running = lane_ == 0 ? carried : earlier + carried;
+    Quad<A> sums;
+    MYOP_UNROLL
+    for (int k = 0; k < kPerLane; ++k) {
+      sums[k] = is_head(k) ? 0 : running;
+      running = sums[k] + values[k];
+    }
+    return sums;
+  }
   // Lane 0 gets the carry, which is then replaced with the last lane's value.
   template <class A>
   __device__ A from_previous_lane(A value, A& carry) const {
@@ -219,11 +233,12 @@ class Step {
   int64_t sample_;  // the lowest of this lane's four
   int own_from_;    // the warp's samples, counted from that one
   int own_to_;
-  bool whole_;      // whether any of the four is needed, and all exist
-  int head_;        // where in this step the lane's ray starts; negative if it does not
-  int tail_;        // where it ends or leaves the step; negative if it is not there
-  uint32_t marks_;  // a byte for each of the four: 1 + the lane whose ray starts there, or 0
-  int reach_;       // how many lanes back a sum may go before it meets a head
+  bool whole_;           // whether any of the four is needed, and all exist
+  int head_;             // where in this step the lane's ray starts; negative if it does not
+  int tail_;             // where it ends or leaves the step; negative if it is not there
+  uint32_t marks_;       // a byte for each of the four: 1 + the lane whose ray starts there, or 0
+  unsigned with_heads_;  // the lanes
+  int reach_;            // how many lanes back a sum may go before it meets a head
 };
 
 template <bool kReverse, class Body>

@@ -63,13 +63,10 @@ def _march_rays_sizes(origins: Tensor, *arguments: object, **keywords: object) -
     tensors = [value for value in (origins, *arguments, *keywords.values()) if isinstance(value, Tensor)]
     dtype = functools.reduce(torch.promote_types, (tensor.dtype for tensor in tensors), torch.float32)
     samples = torch.library.get_ctx().new_dynamic_size()
-    results = [
-        (samples, dtype),
-        (samples, dtype),
-        (samples, torch.int64),
-        (origins.shape[0] + 1, torch.int64),
-    ]
-    return tuple(origins.new_empty(size, dtype=dtype) for size, dtype in results)
+    t_starts, t_ends, ray_ids = (
+        origins.new_empty(samples, dtype=kind) for kind in (dtype, dtype, torch.int64)
+    )
+    return t_starts, t_ends, ray_ids, ray_ids.new_empty(origins.shape[0] + 1)
 
 
 torch.library.register_fake("myop::march_rays", _march_rays_sizes)
@@ -97,7 +94,8 @@ def volume_render(
 
     Returns:
         ``color`` ``[R, C]``; ``opacity`` ``[R]``; ``depth`` ``[R]``, which is not divided by the opacity; and
-        ``weights`` ``[S]``.
+        ``weights`` ``[S]``. They have the promoted type of sigmas and colors, but ``depth``, like t, is at
+        least float32.
     """
     return _volume_render(sigmas, colors, t_starts, t_ends, offsets, min_transmittance)
 

@@ -42,7 +42,7 @@ def _hash_row(channels, **layout):
 
 
 def _rays(count):
-    """Every type holds these exactly, and float32 all that follows from them, so no sample can fall otherwise."""
+    """Every type holds these exactly, and float32 all that follows from them, so nothing is rounded."""
     components = torch.tensor([-2, -1, -0.5, 0, 0.5, 1, 2], dtype=torch.float64)
     return {
         "origins": torch.randint(-24, 25, (count, 3)).double() / 8,

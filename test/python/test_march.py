@@ -122,8 +122,9 @@ def test_the_longest_ray(device):
 def test_a_step_that_is_too_small_is_refused(device):
     with pytest.raises(RuntimeError, match=r"myop::march_rays: step .* more than 2\^20 steps"):
         march_along_x(device, 0.0, 0.99 * 2**-20)
-    with pytest.raises(RuntimeError, match=r"myop::march_rays: step 0.001 is too small to change t"):
-        march_along_x(device, -1e6, 1e-3)
+    for origin in (-1e6, -1e9):
+        with pytest.raises(RuntimeError, match=r"myop::march_rays: step 0.001 is too small to change t"):
+            march_along_x(device, origin, 1e-3)
     # Neither is a fault where the ray ends first, or the cone widens it.
     assert len(march_along_x(device, -1e6, 1e-3, far=100.0)[0]) == 0
     assert 1000 < len(march_along_x(device, 0.0, 1e-9, cone_angle=0.01)[0]) < 2000

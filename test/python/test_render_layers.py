@@ -49,6 +49,17 @@ def test_half_leaves_the_geometry_alone(device):
     assert model[0](torch.rand(3, 3, device=device)).dtype == torch.float16
 
 
+def test_layers_made_on_meta_can_be_filled_later(device):
+    with torch.device("meta"):
+        layers = [small_grid(aabb=BOX), OccupancyGrid(BOX, 4)]
+    for layer in layers:
+        layer.to_empty(device=device).reset_parameters()
+        assert layer.aabb.tolist() == pytest.approx(BOX)
+    assert 0 < layers[0].table.abs().max() <= 1e-4
+    assert layers[1].occupancy.all()
+    assert layers[1].density.eq(0).all()
+
+
 class Field(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -89,6 +89,14 @@ def test_a_ray_of_thousands(device):
     assert_matches_float64(myop.distortion_loss, reference.distortion_loss, [weights, *intervals], 1)
 
 
+def test_rounding_does_not_build_up_along_a_ray(device):
+    count = 2**20
+    edges = torch.arange(count + 1, device=device) / count
+    sigmas, offsets = edges.new_full([count], 3.1), torch.tensor([0, count], device=device)
+    weights = myop.volume_render(sigmas, sigmas[:, None], edges[:-1], edges[1:], offsets)[3]
+    assert_close(count * weights, -count * torch.exp(-3.1 * edges.double()).diff())
+
+
 @pytest.mark.parametrize("channels", [3, 7])
 @pytest.mark.parametrize("result", range(4), ids=RESULTS)
 def test_the_gradient_of_each_result_alone(device, result, channels):

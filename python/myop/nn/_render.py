@@ -1,6 +1,5 @@
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -19,14 +18,18 @@ class _InBox(nn.Module):
 
     aabb: Tensor
 
-    def __init__(self, aabb: Box, device: torch.device | str | None) -> None:
+    def __init__(self, aabb: Box, device: torch.device | str | int | None) -> None:
         super().__init__()
         box = torch.as_tensor(aabb, dtype=torch.float32, device="cpu").detach().flatten()
         if len(box) != 6 or not (box.isfinite().all() and (box[:3] < box[3:]).all()):
             raise ValueError(
                 f"aabb must be three finite minima and then three greater maxima, got {box.tolist()}"
             )
-        self.register_buffer("aabb", box.to(device or torch.get_default_device(), copy=True))
+        self._first_box = tuple(box.tolist())
+        self.register_buffer("aabb", torch.empty(6, dtype=torch.float32, device=device))
+
+    def reset_parameters(self) -> None:
+        self.aabb.copy_(torch.tensor(self._first_box, device="cpu"))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "_InBox":
         def keep_buffers_precise(tensor: Tensor) -> Tensor:
@@ -34,7 +37,7 @@ class _InBox(nn.Module):
             is_buffer = any(tensor is buffer for buffer in self._buffers.values())
             return tensor.to(changed.device) if is_buffer and changed.dtype != tensor.dtype else changed
 
-        return super()._apply(keep_buffers_precise, recurse)
+        return super()._apply(keep_buffers_precise, recurse)  # type: ignore[no-untyped-call]
 
 
 class HashGrid(_InBox):
@@ -51,7 +54,7 @@ class HashGrid(_InBox):
         base_resolution: int = 16,
         per_level_scale: float = 2.0,
         aabb: Box = (0.0, 0.0, 0.0, 1.0, 1.0, 1.0),
-        device: torch.device | str | None = None,
+        device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(aabb, device)
@@ -68,6 +71,7 @@ class HashGrid(_InBox):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        super().reset_parameters()
         nn.init.uniform_(self.table, -1e-4, 1e-4)
 
     def forward(self, points: Tensor) -> Tensor:
@@ -86,17 +90,14 @@ class HashGrid(_InBox):
         settings = [f"{name}={value}" for name, value in zip(names, self._layout, strict=True)]
         return ", ".join([*settings, f"features_per_level={self.table.shape[1]}"])
 
-    def _load_from_state_dict(
-        self, state_dict: Mapping[str, Any], prefix: str, *args: Any, **kwargs: Any
-    ) -> None:  # noqa: ANN401
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: object) -> None:
         # load_state_dict hands each module a copy of its part of the state.
-        assert isinstance(state_dict, dict)
         if f"{prefix}params" in state_dict and f"{prefix}table" not in state_dict:
             flat = state_dict.pop(f"{prefix}params")
             fits = flat.numel() == self.table.numel()
             state_dict[f"{prefix}table"] = flat.view(self.table.shape) if fits else flat
             state_dict.setdefault(f"{prefix}aabb", self.aabb)
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 class OccupancyGrid(_InBox):
@@ -113,7 +114,7 @@ class OccupancyGrid(_InBox):
         aabb: Box,
         resolution: int | Sequence[int] = 128,
         cascades: int = 1,
-        device: torch.device | str | None = None,
+        device: torch.device | str | int | None = None,
     ) -> None:
         super().__init__(aabb, device)
         sides = list(resolution) if isinstance(resolution, Sequence) else [resolution] * 3
@@ -121,8 +122,15 @@ class OccupancyGrid(_InBox):
             raise ValueError(f"resolution must be one positive number or three, got {resolution}")
         if not 1 <= cascades <= 64:
             raise ValueError(f"cascades must be from 1 to 64, got {cascades}")
-        self.register_buffer("density", torch.zeros(cascades, *sides, dtype=torch.float32, device=device))
-        self.register_buffer("occupancy", torch.ones_like(self.density, dtype=torch.bool))
+        self.register_buffer("density", torch.empty(cascades, *sides, dtype=torch.float32, device=device))
+        self.register_buffer("occupancy", torch.empty_like(self.density, dtype=torch.bool))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Forgets every update and exclusion."""
+        super().reset_parameters()
+        self.density.zero_()
+        self.occupancy.fill_(True)
 
     def forward(
         self,
@@ -192,7 +200,7 @@ class OccupancyGrid(_InBox):
         for result, part in zip(results, cells.split(chunk), strict=True):
             if result.numel() != len(part):
                 raise ValueError(
-                    f"the function must give one value for each of {len(part)} points, got {list(result.shape)}"
+                    f"expected one value for each of {len(part)} points, got {list(result.shape)}"
                 )
         return torch.cat([result.reshape(-1) for result in results])
 
