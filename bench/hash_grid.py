@@ -1,49 +1,76 @@
 """Rows for hash_encode, with the grid of Instant-NGP. Backward means the gradient to the table."""
 
+import itertools
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 import myop
-from bench.interpolate import dtype_name, eikonal_rows, ray_points
+from bench.interpolate import Interpolate, dtype_name, eikonal_rows, ray_points
 from bench.rows import Row, compiled, forward, forward_backward
 from myop.reference._interpolate import hash_levels
 
 LAYOUT = (16, 19, 16, 1.3819129)
 LEVELS = hash_levels(*LAYOUT)
+TOLERANCE = 1e-3  # the baseline rounds positions of up to 2,048 to float32
 
 
 def _ours(table: Tensor, points: Tensor) -> Tensor:
     return myop.hash_encode(table, points, *LAYOUT)
 
 
-def _plain(table: Tensor, points: Tensor) -> Tensor:
-    """A level at a time, with its eight corners in one gather. The gradient is summed in float32."""
-    blends = []
-    parts = table.float().split([rows for _, _, rows in LEVELS])
-    for part, (scale, side, rows) in zip(parts, LEVELS, strict=True):
-        position = scale * points + 0.5
-        cell = position.detach().floor()
-        x, y, z = torch.stack([cell, cell + 1], 2).long().unbind(1)
-        x, y, z = x[:, :, None, None], y[:, None, :, None], z[:, None, None, :]
-        dense = side**3 <= rows
-        row = (
-            (x + y * side + z * side**2) % rows
-            if dense
-            else (x ^ y * 2654435761 ^ z * 805459861) & (rows - 1)
-        )
-        u, v, w = torch.stack([cell + 1 - position, position - cell], 2).unbind(1)
-        weights = u[:, :, None, None] * v[:, None, :, None] * w[:, None, None, :]
-        corners = part.index_select(0, row.flatten()).view(len(points), 8, -1)
-        blends.append((weights.view(-1, 8, 1) * corners).sum(1))
-    return torch.cat(blends, 1).to(table.dtype)
+def _spread(ends: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From [N, levels, 3, 2] to one for each axis, which broadcast to [N, levels, 2, 2, 2]."""
+    return ends[:, :, 0, :, None, None], ends[:, :, 1, None, :, None], ends[:, :, 2, None, None, :]
+
+
+def _in_pytorch(device: torch.device) -> Interpolate:
+    """A level at a time on the CPU, for the cache's sake. On a GPU, the dense levels and then the hashed."""
+    ends = itertools.accumulate(rows for _, _, rows in LEVELS)
+    levels = [(scale, side, rows, end - rows) for (scale, side, rows), end in zip(LEVELS, ends, strict=True)]
+    passes = []
+    for hashed, alike in itertools.groupby(levels, lambda level: level[1] ** 3 > level[2]):
+        for group in [list(alike)] if device.type == "cuda" else ([level] for level in alike):
+            columns = [
+                torch.tensor(column, device=device).view(-1, 1, 1, 1) for column in zip(*group, strict=True)
+            ]
+            passes.append(
+                (
+                    hashed,
+                    sum(level[2] for level in group),
+                    columns[0][..., 0, 0],
+                    columns[1],
+                    columns[2],
+                    columns[3] - group[0][3],
+                )
+            )
+
+    def encode(table: Tensor, points: Tensor) -> Tensor:
+        blends = []
+        parts = table.float().split([size for _, size, *_ in passes])  # the gradient is summed in float32
+        for part, (hashed, _, scale, side, rows, first) in zip(parts, passes, strict=True):
+            position = scale * points[:, None] + 0.5
+            cell = position.detach().floor()
+            x, y, z = _spread(torch.stack([cell, cell + 1], 3).long())
+            u, v, w = _spread(torch.stack([cell + 1 - position, position - cell], 3))
+            row = (
+                (x ^ y * 2654435761 ^ z * 805459861) & (rows - 1)
+                if hashed
+                else (x + (y + z * side) * side) % rows
+            )
+            corners = part.index_select(0, (row + first).flatten()).view(len(points), len(scale), 8, -1)
+            blends.append(((u * v * w).flatten(2)[..., None] * corners).sum(2).flatten(1))
+        return torch.cat(blends, 1).to(table.dtype)
+
+    return encode
 
 
 def rows(device: torch.device) -> Iterator[Row]:
     along_rays = (ray_points(1 << 14).to(device) + 1) / 2
     table = torch.randn(sum(rows for _, _, rows in LEVELS), 2, device=device)
-    baselines = {"torch.compile": compiled(_plain)} if device.type == "cuda" else {"eager": _plain}
+    plain = _in_pytorch(device)
+    baselines = {"torch.compile": compiled(plain)} if device.type == "cuda" else {"eager": plain}
     for dtype, order, points in [
         (torch.float16, "rays", along_rays),
         (torch.float32, "rays", along_rays),
@@ -54,9 +81,16 @@ def rows(device: torch.device) -> Iterator[Row]:
         grad = torch.randn(len(points), 2 * len(LEVELS), dtype=dtype, device=device)
         one_pass = inputs[0].nbytes + points.nbytes + grad.nbytes
         steps = {name: forward(function, *inputs) for name, function in baselines.items()}
-        yield Row(work, "forward", forward(_ours, *inputs), steps, one_pass)
+        yield Row(work, "forward", forward(_ours, *inputs), steps, one_pass, tolerance=TOLERANCE)
         steps = {name: forward_backward(function, inputs, grad) for name, function in baselines.items()}
-        yield Row(work, "forward + backward", forward_backward(_ours, inputs, grad), steps, 2 * one_pass)
+        yield Row(
+            work,
+            "forward + backward",
+            forward_backward(_ours, inputs, grad),
+            steps,
+            2 * one_pass,
+            tolerance=TOLERANCE,
+        )
     yield from eikonal_rows(
-        "hash_encode float32, a quarter of the rays", _ours, _plain, table / 1000, along_rays[: 1 << 18]
+        "hash_encode float32, a quarter of the rays", _ours, plain, table / 1000, along_rays[: 1 << 18]
     )

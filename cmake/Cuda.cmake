@@ -81,6 +81,8 @@ function(myop_add_cuda_kernels target)
   add_library(${target}_cuda OBJECT ${ARGN})
   myop_configure_target(${target}_cuda)
   target_compile_options(${target}_cuda PRIVATE --expt-relaxed-constexpr --threads=0 $<$<CONFIG:Debug>:-G>)
+  # Helpers of the paths for newer GPUs are unused in the code for older ones.
+  target_compile_options(${target}_cuda PRIVATE --diag-suppress=177)
   # wgmma exists only in sm_90a, which runs wherever sm_90 does. The PTX stays plain, for later GPUs.
   set(architectures ${MYOP_CUDA_ARCHITECTURES})
   list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")

@@ -43,6 +43,14 @@ class HashTile {
     }
   }
 
+  // The other four corners, at the high end of x, mostly share these lines.
+  template <class T>
+  void prefetch_rows(const T* first_row, int64_t channels) const {
+    for (int c = 0; c < kCorners / 2; ++c) {
+      for (const uint32_t row : rows.fields[c]) prefetch(first_row + row * channels, 1);
+    }
+  }
+
   void weigh() {
     if (directed_) {
       for (int i = 0; i < kTileSize; ++i) weights.set(i, corner_weights(cells_.get(i), direction_.get(i)));
@@ -141,6 +149,7 @@ void sample(const HashArgs& args, HashLevels levels, PointRange range) {
   T* out = static_cast<T*>(args.out) + range.first * args.columns;
   for (const HashLevel& level : levels) {
     tile.locate(level);
+    tile.prefetch_rows(static_cast<const T*>(args.table) + level.first_row * args.channels, args.channels);
     tile.weigh();
     for (int64_t channel = 0; channel < args.channels; channel += kWidth, out += kWidth) {
       Packs<A, kWidth> sums;
@@ -150,8 +159,10 @@ void sample(const HashArgs& args, HashLevels levels, PointRange range) {
       for_each_corner<kWidth, T>(args, level, tile.rows, channel, [&](int c, const auto& values) {
         MYOP_KEEP_LOOP
         for (int i = 0; i < kTileSize; ++i) {
-          for (int f = i * kWidth; f < (i + 1) * kWidth; ++f)
-            sums[f] = multiply_add(tile.weights.fields[c][i], values[f], sums[f]);
+          const A weight = tile.weights.fields[c][i];
+          MYOP_UNROLL
+          for (int f = 0; f < kWidth; ++f)
+            sums[i * kWidth + f] = multiply_add(weight, values[i * kWidth + f], sums[i * kWidth + f]);
         }
       });
       const Packs<T, kWidth> results = converted<T>(sums);
@@ -168,6 +179,7 @@ void slope(const HashArgs& args, HashLevels levels, PointRange range) {
   int64_t column = 0;
   for (const HashLevel& level : levels) {
     tile.locate(level);
+    tile.prefetch_rows(static_cast<const T*>(args.table) + level.first_row * args.channels, args.channels);
     TileOf<A, kCorners> dots{};
     for (int64_t channel = 0; channel < args.channels; channel += kWidth, column += kWidth) {
       const auto grads = gather_grads<kWidth, T>(args, range, column);
@@ -205,6 +217,7 @@ template <class T, class Real, int kWidth, class A = Acc<T>>
 void splat_on_level(const HashArgs& args, const HashLevel& level, HashTile<A, Real>& tile, int64_t column) {
   const int64_t channels = args.channels;
   tile.locate(level);
+  tile.prefetch_rows(static_cast<A*>(args.out) + level.first_row * channels, channels);
   tile.weigh();
   const bool in_one_cell = tile.in_one_cell();
   for (int64_t channel = 0; channel < channels; channel += kWidth) {

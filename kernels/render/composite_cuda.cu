@@ -34,7 +34,7 @@ struct Intervals {
 
 // Without channels it leaves the colours alone. The opacity and the depth may then be null too.
 template <class A, int kChannels>
-__global__ void __launch_bounds__(kPackedThreads)
+__global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 6>)
     composite_kernel(Medium<A> medium, Rendering<A> out, int rays_per_warp) {
   const RayGroup group(medium.packed, rays_per_warp, kBadOffsets);
   double carry = 0;
@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kPackedThreads)
 // The transmittance is a sum from the front and the gradient one from the back; taking either as a total less
 // the other part would cancel. So a warp goes both ways, and finds its samples in the cache on the way back.
 template <class A, int kChannels>
-__global__ void __launch_bounds__(kPackedThreads)
+__global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 5>)
     composite_backward_kernel(Medium<A> medium, Rendering<const A> grads, SampleGradients<A> out,
                               int rays_per_warp) {
   const RayGroup group(medium.packed, rays_per_warp, kBadOffsets);

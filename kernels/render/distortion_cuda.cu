@@ -67,7 +67,7 @@ __global__ void __launch_bounds__(kPackedThreads)
 
 // The way out leaves its sums in the gradients, where the way back finds them.
 template <class A>
-__global__ void __launch_bounds__(kPackedThreads)
+__global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 6>)
     distortion_backward_kernel(PackedRays<A> packed, const A* weights, const A* grad_losses,
                                SampleGradients<A> out, int rays_per_warp) {
   const RayGroup group(packed, rays_per_warp, kBadOffsets);

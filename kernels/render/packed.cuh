@@ -15,6 +15,10 @@ constexpr int kPerStep = kPerLane * kWarpSize;
 constexpr int kPackedWarps = 4;
 constexpr int kPackedThreads = kPackedWarps * kWarpSize;
 
+// For __launch_bounds__. Left alone, the compiler takes more registers than hiding the loads allows.
+template <class A, int kInFloat>
+constexpr int kLeastBlocks = sizeof(A) == sizeof(float) ? kInFloat : 1;
+
 template <class A>
 using Quad = std::array<A, kPerLane>;
 
@@ -22,7 +26,7 @@ using Quad = std::array<A, kPerLane>;
 template <class A, class Kernel, class... Args>
 void launch_on_rays(Cuda cuda, const PackedRays<A>& packed, Kernel kernel, const Args&... args) {
   // A warp's last step is half empty, so it should have several; but few rays should fill the GPU.
-  constexpr int64_t kSamplesPerWarp = 3 * kPerStep;
+  constexpr int64_t kSamplesPerWarp = 4 * kPerStep;
   constexpr int64_t kWarpsPerMultiprocessor = 32;
   const int64_t rays_per_warp =
       std::clamp<int64_t>(std::min(kSamplesPerWarp * packed.rays / (packed.samples + 1),

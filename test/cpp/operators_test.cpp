@@ -104,6 +104,23 @@ TEST_P(Operators, DepthWeighsEachTap) {
   EXPECT_NEAR(myop::depth_avg_pool(input, depth, {1, 3}).item<float>(), 4.471518 / 2.367879, 1e-5);
 }
 
+TEST_P(Operators, RendersARayThroughAHashGrid) {
+  const auto origin = at::tensor({-1.0F, 0.5F, 0.5F}, floats()).view({1, 3});
+  const auto direction = at::tensor({1.0F, 0.0F, 0.0F}, floats()).view({1, 3});
+  const auto box = at::tensor({0.0F, 0.0F, 0.0F, 1.0F, 1.0F, 1.0F}, floats());
+  EXPECT_EQ(std::get<1>(myop::ray_aabb(origin, direction, box)).item<float>(), 2);
+
+  const auto full = at::ones({1, 1, 1}, floats().dtype(at::kBool));
+  const auto [starts, ends, ray_ids, offsets] = myop::march_rays(origin, direction, full, box, 0.5);
+  const auto table = at::ones({8, 1}, floats()).requires_grad_();
+  const auto field = myop::hash_encode(table, origin + starts.unsqueeze(1) * direction, 1, 3, 2, 2.0);
+  const auto [color, opacity, depth, weights] =
+      myop::volume_render(field.flatten(), field, starts, ends, offsets);
+  EXPECT_NEAR(opacity.item<float>(), 0.632121, 1e-5);
+  EXPECT_NEAR(myop::distortion_loss(weights, starts, ends, offsets).item<float>(), 0.129197, 1e-5);
+  EXPECT_NEAR(gradient(opacity.sum(), table).sum().item<float>(), 0.367879, 1e-5);
+}
+
 TEST_P(Operators, BadArgumentsThrow) {
   try {
     myop::trilinear(at::zeros({4, 7, 2}, floats()), at::zeros({4, 3}, floats()));

@@ -190,3 +190,15 @@ def test_volume_render(device, channels):
         found.append([color[-1].clone(), *(grad[-512:].clone() for grad in grads)])
         del grads
     torch.testing.assert_close(*found)
+
+
+def test_march_rays(device):
+    if device == "cpu":
+        pytest.skip("needs 33 GiB of memory")
+    origins = torch.tensor([0, 0.5, 0.5], device=device).expand(2049, 3)
+    directions = torch.tensor([1.0, 0, 0], device=device).expand(2049, 3)
+    full = torch.ones(1, 1, 1, dtype=torch.bool, device=device)
+    box = torch.tensor([0.0, 0, 0, 1, 1, 1], device=device)
+    t_starts, t_ends, ray_ids, offsets = myop.march_rays(origins, directions, full, box, 2**-20)
+    assert offsets[-1] == 2**31 + 2**20
+    assert (t_starts[2**31], t_ends[-1], ray_ids[-1]) == (0, 1, 2048)
