@@ -12,6 +12,7 @@ PAGE = ROOT / "docs" / "performance.md"
 # The chart leaves out the rows that vary another, or whose baseline does another job.
 LEFT_OUT = re.compile(
     r"D = | x 10$|on pairs|stage [15]|bfloat16, NCHW|float32, NHWC|stride|groups|depthconv 3 |avg_pool"
+    r"|8,192|uneven|float32, scattered"
 )
 CHART = ROOT / "docs" / "speedup.png"
 TEXT_COLUMNS = ("Work", "Step", "Fastest baseline, ms")
@@ -63,26 +64,39 @@ def _table(device: str) -> str:
     return "\n".join(lines)
 
 
-def _sptr_table() -> str:
-    ours = {(row.work, row.step): row.ms for _, results in _load("cuda") for row in results}
+def _against_cuda(work: str, theirs: dict[str, float]) -> list[str]:
+    """A peer's time for each step, and its ratio to myop's."""
+    ours = {row.step: row.ms for _, results in _load("cuda") for row in results if row.work == work}
+    cells = []
+    for step in ("forward", "forward + backward"):
+        cells += [f"{theirs[step]:g}", f"{theirs[step] / ours[step]:.1f}"] if step in theirs else ["", ""]
+    return cells
+
+
+def _peer_table(name: str, work_prefix: str, last_heading: str, last_field: str) -> str:
     lines = [
         "",
-        "| Work | Forward, ms | Ratio | Forward + backward, ms | Ratio | Peak, MiB |",
+        f"| Work | Forward, ms | Ratio | Forward + backward, ms | Ratio | {last_heading} |",
         "|---|--:|--:|--:|--:|--:|",
     ]
-    for scene, theirs in json.loads((RESULTS / "sptr.json").read_text()).items():
-        cells = [scene]
-        for step in ("forward", "forward + backward"):
-            cells += [f"{theirs[step]:g}", f"{theirs[step] / ours[f'attention, tables, {scene}', step]:.1f}"]
-        lines.append(f"| {' | '.join(cells)} | {theirs['peak_mib']} |")
+    for work, theirs in json.loads((RESULTS / f"{name}.json").read_text()).items():
+        lines.append(
+            f"| {work} | {' | '.join(_against_cuda(work_prefix + work, theirs))} | {theirs[last_field]} |"
+        )
     return "\n".join(lines)
 
 
 def page() -> str:
     """The page with fresh tables between its markers."""
+    tables = {
+        "cuda": _table("cuda"),
+        "cpu": _table("cpu"),
+        "sptr": _peer_table("sptr", "attention, tables, ", "Peak, MiB", "peak_mib"),
+        "radiance_peers": _peer_table("radiance_peers", "", "Peer", "peer"),
+    }
     return re.sub(
         r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)",
-        lambda match: f"{match[1]}{_sptr_table() if match[2] == 'sptr' else _table(match[2])}\n\n{match[3]}",
+        lambda match: f"{match[1]}{tables[match[2]]}\n\n{match[3]}",
         PAGE.read_text(),
         flags=re.DOTALL,
     )
@@ -91,7 +105,7 @@ def page() -> str:
 def _draw_chart() -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 6.5), layout="constrained")
+    figure = Figure(figsize=(12, 7.5), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, device, colour in zip(panels, ["cuda", "cpu"], ["tab:green", "tab:blue"], strict=True):
         families = _load(device)
@@ -100,7 +114,8 @@ def _draw_chart() -> None:
         bars = axes.barh([row.work for row in rows], [row.speedup for row in rows], color=colour)
         axes.bar_label(bars, fmt="%.2f", padding=2)
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set_title(families[0][0].split(";")[0], fontsize=10)
+        machines = dict.fromkeys(machine.split(";")[0] for machine, _ in families)
+        axes.set_title("\nor ".join(machines), fontsize=9)
         axes.margins(x=0.15)
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].invert_yaxis()

@@ -12,7 +12,7 @@ constexpr int64_t kStagedBytes = 128 << 20;
 constexpr int64_t kGradientBytes = 64 << 20;
 constexpr int64_t kMostSums = 16 << 20;
 
-int64_t staged_channels(const Pass& pass) {
+[[maybe_unused]] int64_t staged_channels(const Pass& pass) {
   const int64_t granule = fused::kGranuleBytes / (pass.dtype == kernels::DType::kFloat32 ? 4 : 2);
   return pass.channels.groups * kernels::ceil_div(pass.channels.inputs, granule) * granule;
 }
