@@ -115,7 +115,7 @@ def _draw_chart() -> None:
         axes.bar_label(bars, fmt="%.2f", padding=2)
         axes.axvline(1, color="black", linewidth=0.8)
         machines = dict.fromkeys(machine.split(";")[0] for machine, _ in families)
-        axes.set_title("\nor ".join(machines), fontsize=9)
+        axes.set_title("\nor ".join(machines), fontsize=8)
         axes.margins(x=0.15)
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].invert_yaxis()
