@@ -40,10 +40,11 @@ demo: build
 	$(call step,Running the example)
 	$(PYTHON) examples/register_mri.py $(ARGS)
 
+# The tests compare with torchvision. It is no extra, because there pip would replace the user's torch to suit it.
 .venv/.torch-%:
 	$(call step,Creating .venv with torch $*)
 	python3 -m venv .venv
-	$(PIP) install torch==$*
+	$(PIP) install torch==$* torchvision
 	@rm -f .venv/.torch-*
 	@touch $@
 

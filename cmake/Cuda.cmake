@@ -83,6 +83,10 @@ function(myop_add_cuda_kernels target)
   target_compile_options(${target}_cuda PRIVATE --expt-relaxed-constexpr --threads=0 $<$<CONFIG:Debug>:-G>)
   # Helpers of the paths for newer GPUs are unused in the code for older ones.
   target_compile_options(${target}_cuda PRIVATE --diag-suppress=177)
+  # Boxes must round as on the CPU, so that both devices keep the same ones.
+  set(box_sources ${ARGN})
+  list(FILTER box_sources INCLUDE REGEX "/kernels/boxes/[^/]+$")
+  set_source_files_properties(${box_sources} PROPERTIES COMPILE_OPTIONS --fmad=false)
   # wgmma exists only in sm_90a, which runs wherever sm_90 does. The PTX stays plain, for later GPUs.
   set(architectures ${MYOP_CUDA_ARCHITECTURES})
   list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")

@@ -124,4 +124,56 @@ MYOP_API at::Tensor attention_step2_with_rel_pos_value(const at::Tensor& attn, c
                                                        const at::Tensor& offsets, const at::Tensor& index_1,
                                                        const at::Tensor& table, const at::Tensor& rel_idx);
 
+/// Picks `count` of points [B, N, 3], each the farthest from those before it, as [B, count] padded with -1.
+/// lengths [B] says how many points of each cloud are real.
+MYOP_API at::Tensor farthest_point_sample(const at::Tensor& points, int64_t count,
+                                          const std::optional<at::Tensor>& lengths = {});
+
+/// The k nearest points to each of queries [B, M, 3]. Returns squared distances and indices, each [B, M, k].
+MYOP_API std::tuple<at::Tensor, at::Tensor> knn(const at::Tensor& points, const at::Tensor& queries,
+                                                int64_t k, const std::optional<at::Tensor>& lengths = {});
+
+/// The first k points that are nearer to each query than the radius, as [B, M, k] padded with -1.
+MYOP_API at::Tensor ball_query(const at::Tensor& points, const at::Tensor& queries, double radius, int64_t k,
+                               const std::optional<at::Tensor>& lengths = {});
+
+/// Gathers features [B, N, C] by index [B, M, K], giving [B, M, K, C]. The index -1 gathers zeros.
+MYOP_API at::Tensor group_points(const at::Tensor& features, const at::Tensor& index);
+
+/// The sum over K of weights [B, M, K] times the gathered features, as [B, M, C].
+MYOP_API at::Tensor interpolate_points(const at::Tensor& features, const at::Tensor& index,
+                                       const at::Tensor& weights);
+
+/// Whether each of boxes [B, M, 7] holds each of points [B, N, 3], as bool [B, M, N]. A 3D box is its centre,
+/// its sizes and its heading.
+MYOP_API at::Tensor points_in_boxes(const at::Tensor& points, const at::Tensor& boxes, double margin = 0.);
+
+/// The positions and features of each box's first points, repeated in turn. Returns pooled [B, M, samples, 3
+/// + C] and count [B, M].
+MYOP_API std::tuple<at::Tensor, at::Tensor> roipool3d(const at::Tensor& points, const at::Tensor& features,
+                                                      const at::Tensor& boxes, int64_t samples = 512,
+                                                      double margin = 0.);
+
+/// The IoU of the footprints of a [N, 7] and b [M, 7], as [N, M], or as [N] if aligned.
+MYOP_API at::Tensor box_iou_bev(const at::Tensor& a, const at::Tensor& b, bool aligned = false);
+
+/// The same of their volumes.
+MYOP_API at::Tensor box_iou3d(const at::Tensor& a, const at::Tensor& b, bool aligned = false);
+
+/// Greedy suppression among boxes [N, 4] of the same label. Returns the kept indices by falling score. It
+/// synchronises with the device.
+MYOP_API at::Tensor nms(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
+                        const std::optional<at::Tensor>& labels = {});
+
+/// The same among boxes [N, 7], by box_iou_bev.
+MYOP_API at::Tensor nms_bev(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
+                            const std::optional<at::Tensor>& labels = {});
+
+/// The same by box_iou3d.
+MYOP_API at::Tensor nms3d(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
+                          const std::optional<at::Tensor>& labels = {});
+
+/// The magnitude of the 3 x 3 Sobel filters on image [..., H, W], with replicated borders.
+MYOP_API at::Tensor sobel(const at::Tensor& image);
+
 }  // namespace myop

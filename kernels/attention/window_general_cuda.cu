@@ -4,17 +4,13 @@
 #include <limits>
 
 #include "kernels/attention/window_pass.cuh"
+#include "kernels/common/warp.cuh"
 
 namespace myop::kernels {
 namespace {
 
 // A longer row is covered in several sweeps, each of which scores the pairs again.
 constexpr int kChannelsPerLane = 4;
-
-template <class V>
-__device__ __forceinline__ V from_lane(V value, int lane) {
-  return __shfl_sync(0xffffffff, value, lane);
-}
 
 template <class A>
 __device__ __forceinline__ A warp_maximum(A value) {

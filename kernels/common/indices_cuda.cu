@@ -20,7 +20,7 @@ __global__ void check_indices_kernel(IndexCheckArgs args, const __grid_constant_
     const int64_t i = (int64_t{blockIdx.x} * kValuesPerThread + step) * kBlockSize + threadIdx.x;
     if (i >= args.count) continue;
     valid &= args.offsets ? offset_is_valid(args.values, i, args.count, args.limit)
-                          : static_cast<uint64_t>(args.values[i]) < static_cast<uint64_t>(args.limit);
+                          : args.values[i] >= args.least && args.values[i] < args.limit;
   }
   if (valid) return;
   last_message = message;

@@ -71,6 +71,17 @@ struct Divisor<int32_t> {
   }
 };
 
+// For numbers that seldom need more than 31 bits, where a second kernel for those is not worth its code.
+struct AnyDivisor {
+  int64_t value;
+  Divisor<int32_t> narrow;
+
+  explicit AnyDivisor(int64_t divisor) : value(divisor), narrow(std::min<int64_t>(divisor, INT_MAX)) {}
+  __device__ __forceinline__ int64_t divide(int64_t dividend) const {
+    return dividend < INT_MAX ? narrow.divide(static_cast<int32_t>(dividend)) : dividend / value;
+  }
+};
+
 // How many lanes of a warp share a job that has work for `wanted`: a power of two, as its logarithm.
 inline int group_size_log2(int64_t wanted) {
   return static_cast<int>(std::bit_width(std::min<uint64_t>(wanted, kWarpSize) - 1));

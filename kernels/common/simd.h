@@ -127,6 +127,12 @@ constexpr bool kHasMaskedAccess = false;
 
 #endif
 
+// Bit i says whether lane i of a comparison's result holds.
+template <class A>
+MYOP_INLINE uint32_t lanes_where(const Vec<A>& comparison) {
+  return ~static_cast<uint32_t>(comparison.zero_mask()) & ((1U << Vec<A>::size()) - 1);
+}
+
 // a * b + c, for the Value of any lanes.
 template <class Value>
 MYOP_INLINE Value multiply_add(const Value& a, const Value& b, const Value& c) {

@@ -82,6 +82,13 @@ void Check::boolean(Argument argument) const {
   TORCH_CHECK(dtype == at::kBool, op, ": ", argument.name, " must be bool, got ", dtype_name(dtype));
 }
 
+void Check::countable(Argument argument, int64_t dim, const char* things) const {
+  // A symbolic size is checked when the operator runs. Here the check would become a guard.
+  const int64_t size = argument.tensor.sym_size(dim).maybe_as_int().value_or(0);
+  TORCH_CHECK(size <= int64_t{1} << 30, op, ": ", argument.name, " must have at most 2^30 ", things, ", got ",
+              size);
+}
+
 void Check::same_dtype(Argument argument, Argument other) const {
   const auto dtype = argument.tensor.scalar_type();
   const auto expected = other.tensor.scalar_type();

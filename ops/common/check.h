@@ -36,6 +36,7 @@ struct Check {
   void number(Argument argument) const;  // floating or integer
   void index(Argument argument) const;   // int32 or int64
   void boolean(Argument argument) const;
+  void countable(Argument argument, int64_t dim, const char* things) const;  // by an int32
   void same_dtype(Argument argument, Argument other) const;
   void same_device(Argument argument, Argument other) const;
   void like(Argument argument, Argument other) const;  // in shape, type and device

@@ -15,16 +15,16 @@ kernels::Indices IndexArray::view() const {
   return {.data = data_or_null(tensor_), .wide = tensor_.defined() && tensor_.scalar_type() == at::kLong};
 }
 
-const IndexArray& IndexArray::check_range(int64_t limit) const {
+const IndexArray& IndexArray::check_range(int64_t limit, int64_t least) const {
   if (!view()) return *this;
-  const auto message = [&] { return c10::str(op_, ": ", name_, " must lie in [0, ", limit, ")"); };
+  const auto message = [&] { return c10::str(op_, ": ", name_, " must lie in [", least, ", ", limit, ")"); };
   if (tensor_.is_cuda()) {
-    check_on_cuda(message(), limit, /*offsets=*/false);
+    check_on_cuda(message(), least, limit, /*offsets=*/false);
     return *this;
   }
-  const auto [least, most] = at::aminmax(tensor_);
-  for (const int64_t value : {least.item<int64_t>(), most.item<int64_t>()}) {
-    TORCH_CHECK_INDEX(value >= 0 && value < limit, message(), ", got ", value);
+  const auto [lowest, highest] = at::aminmax(tensor_);
+  for (const int64_t value : {lowest.item<int64_t>(), highest.item<int64_t>()}) {
+    TORCH_CHECK_INDEX(value >= least && value < limit, message(), ", got ", value);
   }
   return *this;
 }
@@ -34,7 +34,7 @@ const IndexArray& IndexArray::check_offsets(int64_t total) const {
     return c10::str(op_, ": ", name_, " must rise from 0 to ", total, " and never fall");
   };
   if (tensor_.is_cuda()) {
-    check_on_cuda(message(), total, /*offsets=*/true);
+    check_on_cuda(message(), 0, total, /*offsets=*/true);
     return *this;
   }
   const kernels::Indices offsets = view();
@@ -45,10 +45,11 @@ const IndexArray& IndexArray::check_offsets(int64_t total) const {
   return *this;
 }
 
-void IndexArray::check_on_cuda(const std::string& message, int64_t limit, bool offsets) const {
+void IndexArray::check_on_cuda(const std::string& message, int64_t least, int64_t limit, bool offsets) const {
   const kernels::IndexCheckArgs args{.message = message.c_str(),
                                      .values = view(),
                                      .count = tensor_.numel(),
+                                     .least = least,
                                      .limit = limit,
                                      .offsets = offsets};
   launch_cuda(op_, tensor_.device(), [&](auto cuda) { kernels::check_indices(cuda, args); });

@@ -14,14 +14,14 @@ class IndexArray {
  public:
   IndexArray(const char* op, Argument argument);
 
-  const IndexArray& check_range(int64_t limit) const;    // within [0, limit)
+  const IndexArray& check_range(int64_t limit, int64_t least = 0) const;  // within [least, limit)
   const IndexArray& check_offsets(int64_t total) const;  // rising from 0 to the total, and never falling
 
   const at::Tensor& tensor() const { return tensor_; }
   kernels::Indices view() const;
 
  private:
-  void check_on_cuda(const std::string& message, int64_t limit, bool offsets) const;
+  void check_on_cuda(const std::string& message, int64_t least, int64_t limit, bool offsets) const;
 
   const char* op_;
   const char* name_;

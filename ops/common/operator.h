@@ -154,6 +154,16 @@ struct Operator<kQualifiedName, Result(Args...)> {
       library.impl(kName, torch::dispatch(c10::DispatchKey::Meta, TORCH_FN(kHost)));
   }
 
+  static Tensor as_result(Tensor result) { return result; }
+
+  // An autograd function returns a list, where the operator returns a tuple.
+  static Result as_result(const variable_list& list) {
+    Result results;
+    auto next = list.begin();
+    std::apply([&](auto&... result) { ((result = *next++), ...); }, results);
+    return results;
+  }
+
   template <class Function, auto kDecomposition>
   static Result differentiate(Args... args) {
     if (any_tensor([](const Tensor& tensor) { return tensor._fw_grad(/*level=*/0).defined(); }, args...)) {
@@ -166,7 +176,7 @@ struct Operator<kQualifiedName, Result(Args...)> {
     // Function::apply builds a graph node even if nothing needs one, which would double a small call's time.
     if (at::GradMode::is_enabled() &&
         any_tensor([](const Tensor& tensor) { return tensor.requires_grad(); }, args...)) {
-      return Function::apply(args...);
+      return as_result(Function::apply(args...));
     }
     return call_below_autograd(args...);
   }

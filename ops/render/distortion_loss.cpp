@@ -15,10 +15,10 @@ enum Input { kWeights, kStarts, kEnds };
 Tensor host(In weights, In t_starts, In t_ends, In offsets) {
   const char* op = DistortionLoss::kName;
   render::Intervals intervals(op, {"weights", weights}, t_starts, t_ends, offsets);
-  const at::ScalarType working = render::working_type(weights, t_starts, t_ends);
+  const at::ScalarType working = working_type(weights, t_starts, t_ends);
   const Tensor losses = new_output({intervals.rays()}, weights.options().dtype(working));
   if (intervals.prepare_launch()) {
-    render::with_reals(working, [&](auto& reals) {
+    with_reals(working, [&](auto& reals) {
       const auto packed = intervals.view(reals);
       const auto* values = reals.read(weights);
       launch(op, weights.device(),
@@ -32,14 +32,14 @@ Three backward_host(In grad, In weights, In t_starts, In t_ends, In offsets, int
   const char* op = Backward::kName;
   render::Intervals intervals(op, {"weights", weights}, t_starts, t_ends, offsets);
   render::check_grad({op}, "grad", grad, {"weights", weights}, {{"R", intervals.rays()}});
-  const at::ScalarType working = render::working_type(weights, t_starts, t_ends);
+  const at::ScalarType working = working_type(weights, t_starts, t_ends);
   const auto per_sample = [&] { return new_output({intervals.samples()}, weights.options().dtype(working)); };
   const bool to_t = is_wanted(wanted, kStarts) || is_wanted(wanted, kEnds);
   const Tensor to_weights = per_sample();
   const Tensor to_starts = to_t ? per_sample() : Tensor();
   const Tensor to_ends = to_t ? per_sample() : Tensor();
   if (intervals.prepare_launch()) {
-    render::with_reals(working, [&]<class A>(render::Reals<A>& reals) {
+    with_reals(working, [&]<class A>(Reals<A>& reals) {
       const auto packed = intervals.view(reals);
       const A* values = reals.read(weights);
       const A* grads = reals.read(grad);
@@ -49,9 +49,9 @@ Three backward_host(In grad, In weights, In t_starts, In t_ends, In offsets, int
              [&](auto backend) { kernels::distortion_backward(backend, packed, values, grads, out); });
     });
   }
-  return {render::finished_gradient(to_weights, is_wanted(wanted, kWeights), weights),
-          render::finished_gradient(to_starts, is_wanted(wanted, kStarts), t_starts),
-          render::finished_gradient(to_ends, is_wanted(wanted, kEnds), t_ends)};
+  return {finished_gradient(to_weights, is_wanted(wanted, kWeights), weights),
+          finished_gradient(to_starts, is_wanted(wanted, kStarts), t_starts),
+          finished_gradient(to_ends, is_wanted(wanted, kEnds), t_ends)};
 }
 
 struct DistortionLossGradient : Gradient<DistortionLossGradient> {

@@ -6,8 +6,8 @@
 #include "kernels/common/inline.h"
 #include "kernels/render/march.h"
 #include "ops/common/check.h"
+#include "ops/common/reals.h"
 #include "ops/myop.h"
-#include "ops/render/reals.h"
 
 namespace myop {
 namespace {
@@ -33,17 +33,17 @@ void check_rays(const Check& check, In origins, In directions, In aabb) {
 }
 
 template <class Real>
-kernels::Rays<Real> rays_of(render::Reals<Real>& reals, In origins, In directions, In aabb) {
+kernels::Rays<Real> rays_of(Reals<Real>& reals, In origins, In directions, In aabb) {
   return {origins.size(0), reals.read(origins), reals.read(directions), reals.read(aabb)};
 }
 
 Two ray_aabb_host(In origins, In directions, In aabb) {
   check_rays({RayAabb::kName}, origins, directions, aabb);
-  const at::ScalarType working = render::working_type(origins, directions, aabb);
+  const at::ScalarType working = working_type(origins, directions, aabb);
   const Tensor t_near = new_output({origins.sym_size(0)}, origins.options().dtype(working));
   const Tensor t_far = new_output(t_near.sym_sizes(), t_near.options());
   if (!has_elements(t_near)) return {t_near, t_far};
-  render::with_reals(working, [&]<class Real>(render::Reals<Real>& reals) {
+  with_reals(working, [&]<class Real>(Reals<Real>& reals) {
     const kernels::RayAabbArgs<Real> args{rays_of(reals, origins, directions, aabb), reals.write(t_near),
                                           reals.write(t_far)};
     launch(RayAabb::kName, origins.device(), [&](auto backend) { kernels::ray_aabb(backend, args); });
@@ -96,12 +96,6 @@ void raise_fault(const char* op, kernels::MarchFault fault, double step) {
   TORCH_CHECK(fault != kTooManySteps, op, ": step ", step, " would take some ray more than 2^20 steps");
 }
 
-template <class Real>
-Real saturated(double value) {
-  return static_cast<Real>(
-      std::clamp<double>(value, -std::numeric_limits<Real>::max(), std::numeric_limits<Real>::max()));
-}
-
 // `args` lacks the workspace for the rays.
 template <class Real>
 Four march(kernels::MarchArgs<Real> args, const at::TensorOptions& options) {
@@ -150,8 +144,8 @@ Four march_rays_host(In origins, In directions, In occupancy, In aabb, double st
   grid.cells = static_cast<const uint8_t*>(cells.const_data_ptr());
   grid.filled_bricks = bricks.mutable_data_ptr<uint8_t>();
   Four results;
-  const at::ScalarType working = render::working_type(origins, directions, aabb, jitter);
-  render::with_reals(working, [&]<class Real>(render::Reals<Real>& reals) {
+  const at::ScalarType working = working_type(origins, directions, aabb, jitter);
+  with_reals(working, [&]<class Real>(Reals<Real>& reals) {
     results = march<Real>({.rays = rays_of(reals, origins, directions, aabb),
                            .grid = grid,
                            .step = static_cast<Real>(step),

@@ -33,8 +33,4 @@ void check_grad(const Check& check, const char* name, const OptionalTensor& grad
   check.same_device({name, *grad}, values);
 }
 
-Tensor finished_gradient(const Tensor& gradient, bool wanted, const Tensor& argument) {
-  return wanted ? gradient.to(argument.scalar_type()) : new_gradient(argument, /*wanted=*/false, argument);
-}
-
 }  // namespace myop::render

@@ -5,7 +5,7 @@
 
 #include "kernels/render/composite.h"
 #include "ops/common/indices.h"
-#include "ops/render/reals.h"
+#include "ops/common/reals.h"
 
 namespace myop::render {
 
@@ -39,9 +39,6 @@ class Intervals {
 // Checks a result's gradient, if there is one.
 void check_grad(const Check& check, const char* name, const OptionalTensor& grad, Argument values,
                 std::initializer_list<Extent> shape);
-
-// A gradient in the type of its argument, or if none is wanted the placeholder of new_gradient.
-Tensor finished_gradient(const Tensor& gradient, bool wanted, const Tensor& argument);
 
 // Calls an operator as autocast would have it: call(widen), where widen(tensor) is that in at least float32.
 template <c10::DeviceType kDevice, class Call>

@@ -23,8 +23,8 @@ void check_medium(const Check& check, In sigmas, In colors, double min_transmitt
 }
 
 template <class A>
-kernels::Medium<A> medium_of(render::Reals<A>& reals, const render::Intervals& intervals, In sigmas,
-                             In colors, double min_transmittance) {
+kernels::Medium<A> medium_of(Reals<A>& reals, const render::Intervals& intervals, In sigmas, In colors,
+                             double min_transmittance) {
   return {intervals.view(reals), colors.size(1), reals.read(sigmas), reals.read(colors),
           static_cast<A>(min_transmittance)};
 }
@@ -33,7 +33,7 @@ Four host(In sigmas, In colors, In t_starts, In t_ends, In offsets, double min_t
   const char* op = VolumeRender::kName;
   render::Intervals intervals(op, {"sigmas", sigmas}, t_starts, t_ends, offsets);
   check_medium({op}, sigmas, colors, min_transmittance);
-  const at::ScalarType working = render::working_type(sigmas, colors, t_starts, t_ends);
+  const at::ScalarType working = working_type(sigmas, colors, t_starts, t_ends);
   const auto options = sigmas.options().dtype(working);
   const Tensor color = new_output({intervals.rays(), colors.sym_size(1)}, options);
   const Tensor opacity = new_output({intervals.rays()}, options);
@@ -41,7 +41,7 @@ Four host(In sigmas, In colors, In t_starts, In t_ends, In offsets, double min_t
   const Tensor weights = new_output({intervals.samples()}, options);
 
   if (intervals.prepare_launch()) {
-    render::with_reals(working, [&]<class A>(render::Reals<A>& reals) {
+    with_reals(working, [&]<class A>(Reals<A>& reals) {
       const auto medium = medium_of(reals, intervals, sigmas, colors, min_transmittance);
       const kernels::Rendering<A> out{reals.write(color), reals.write(opacity), reals.write(depth),
                                       reals.write(weights)};
@@ -64,7 +64,7 @@ Four backward_host(Maybe grad_color, Maybe grad_opacity, Maybe grad_depth, Maybe
   render::check_grad(check, "grad_depth", grad_depth, values, {{"R", intervals.rays()}});
   render::check_grad(check, "grad_weights", grad_weights, values, {{"S", intervals.samples()}});
 
-  const at::ScalarType working = render::working_type(sigmas, colors, t_starts, t_ends);
+  const at::ScalarType working = working_type(sigmas, colors, t_starts, t_ends);
   const auto like = [&](In argument, bool needed) {
     return needed ? new_output(argument.sym_sizes(), argument.options().dtype(working)) : Tensor();
   };
@@ -76,7 +76,7 @@ Four backward_host(Maybe grad_color, Maybe grad_opacity, Maybe grad_depth, Maybe
 
   if (intervals.prepare_launch()) {
     if (to_colors.defined() && !grad_color.has_value()) to_colors.zero_();
-    render::with_reals(working, [&]<class A>(render::Reals<A>& reals) {
+    with_reals(working, [&]<class A>(Reals<A>& reals) {
       const auto medium = medium_of(reals, intervals, sigmas, colors, min_transmittance);
       const kernels::Rendering<const A> grads{reals.read(grad_color), reals.read(grad_opacity),
                                               reals.read(grad_depth), reals.read(grad_weights)};
@@ -89,19 +89,13 @@ Four backward_host(Maybe grad_color, Maybe grad_opacity, Maybe grad_depth, Maybe
       });
     });
   }
-  return {render::finished_gradient(to_sigmas, is_wanted(wanted, kSigmas), sigmas),
-          render::finished_gradient(to_colors, is_wanted(wanted, kColors), colors),
-          render::finished_gradient(to_starts, is_wanted(wanted, kStarts), t_starts),
-          render::finished_gradient(to_ends, is_wanted(wanted, kEnds), t_ends)};
+  return {finished_gradient(to_sigmas, is_wanted(wanted, kSigmas), sigmas),
+          finished_gradient(to_colors, is_wanted(wanted, kColors), colors),
+          finished_gradient(to_starts, is_wanted(wanted, kStarts), t_starts),
+          finished_gradient(to_ends, is_wanted(wanted, kEnds), t_ends)};
 }
 
 struct VolumeRenderGradient : Gradient<VolumeRenderGradient> {
-  // Function::apply takes a list, where the operator returns a tuple.
-  static Four apply(In sigmas, In colors, In t_starts, In t_ends, In offsets, double min_transmittance) {
-    const variable_list results =
-        Function::apply(sigmas, colors, t_starts, t_ends, offsets, min_transmittance);
-    return {results[0], results[1], results[2], results[3]};
-  }
   static variable_list forward(AutogradContext* context, In sigmas, In colors, In t_starts, In t_ends,
                                In offsets, double min_transmittance) {
     auto [color, opacity, depth, weights] =

@@ -13,9 +13,12 @@ from myop._attention import (
     window_bins,
     window_partition,
 )
+from myop._boxes import box_iou3d, box_iou_bev, nms, nms3d, nms_bev, points_in_boxes, roipool3d
 from myop._depth import depth_avg_pool, depthconv
+from myop._image import sobel
 from myop._interpolate import hash_encode, trilinear, trilinear_grid, trilinear_interpolation
 from myop._library import cmake_prefix_path, library_path
+from myop._points import ball_query, farthest_point_sample, group_points, interpolate_points, knn
 from myop._pointwise import mymul, myrelu
 from myop._render import distortion_loss, march_rays, ray_aabb, volume_render
 
@@ -25,21 +28,34 @@ __all__ = [
     "attention_step1",
     "attention_step2",
     "attention_step2_with_rel_pos_value",
+    "ball_query",
+    "box_iou3d",
+    "box_iou_bev",
     "cmake_prefix_path",
     "depth_avg_pool",
     "depthconv",
     "distortion_loss",
     "dot_prod_with_idx",
     "dot_prod_with_idx_all",
+    "farthest_point_sample",
+    "group_points",
     "hash_encode",
+    "interpolate_points",
+    "knn",
     "library_path",
     "march_rays",
     "mymul",
     "myrelu",
+    "nms",
+    "nms3d",
+    "nms_bev",
     "nn",
+    "points_in_boxes",
     "precompute_all",
     "ray_aabb",
+    "roipool3d",
     "segment_softmax",
+    "sobel",
     "trilinear",
     "trilinear_grid",
     "trilinear_interpolation",

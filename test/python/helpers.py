@@ -99,7 +99,7 @@ def derivatives(function, inputs, order):
     outputs = as_tuple(function(*leaves))
     found = list(outputs)
     for level in range(order):
-        grads = [grad.requires_grad_(level + 1 < order) for grad in noise_like(outputs, seed=level)]
+        grads = as_leaves(noise_like(outputs, seed=level), level + 1 < order)
         outputs = gradients(outputs, leaves, grads, create_graph=level + 1 < order)
         found += outputs
         leaves = leaves + grads
@@ -118,9 +118,9 @@ def assert_matches_float64(function, reference, inputs, order, roundings=1):
 
 
 @contextlib.contextmanager
-def deterministic():
+def deterministic(wanted=True):
     """This mode also fills new tensors with NaN, which exposes an element that a kernel does not write."""
-    torch.use_deterministic_algorithms(True)
+    torch.use_deterministic_algorithms(wanted)
     try:
         yield
     finally:

@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from attention_rows import ATTENTION_ROWS
+from box_rows import BOX_ROWS
 from depth_rows import DEPTH_ROWS
+from point_rows import POINT_ROWS
 from render_rows import RENDER_ROWS
 from row import Row
 
@@ -71,6 +73,8 @@ TABLE = [
     *RENDER_ROWS,
     *DEPTH_ROWS,
     *ATTENTION_ROWS,
+    *POINT_ROWS,
+    *BOX_ROWS,
 ]
 
 

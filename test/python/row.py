@@ -40,6 +40,7 @@ class Row:
     checked: tuple[str, ...] = ()  # floating arguments of which some values are refused
     finite: tuple[str, ...] = ()  # arguments in which a value that is not finite may reach every result
     stepwise: tuple[str, ...] = ()  # floating arguments that only choose among steps, and have no gradient
+    promotes: bool = False  # whether the result has the promoted type of features and geometry
     order: int = 2  # of the derivatives that it promises
     roundings: int = 1  # to a 16-bit type, on the way to a result or a gradient
     torch_func: bool = True

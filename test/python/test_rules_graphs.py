@@ -37,14 +37,16 @@ def assert_same_derivatives(function, row, inputs):
         assert_close(ours, expected)
 
 
-def follows_the_count(row):
-    return [len(a) != len(b) for a, b in zip(row.make(37).values(), row.make(50).values(), strict=True)]
+def varying_dims(row):
+    """For each argument, the dimensions that follow the number of points."""
+    pairs = zip(row.make(37).values(), row.make(50).values(), strict=True)
+    return [[dim for dim in range(a.dim()) if a.shape[dim] != b.shape[dim]] for a, b in pairs]
 
 
 def export(row, device):
     """Exports with every size that follows the number of points left dynamic."""
     inputs = row.inputs(device, count=37)
-    shapes = [{0: torch.export.Dim.DYNAMIC} if varies else {} for varies in follows_the_count(row)]
+    shapes = [dict.fromkeys(dims, torch.export.Dim.DYNAMIC) for dims in varying_dims(row)]
     return torch.export.export(Model(row), (inputs,), dynamic_shapes=(shapes,))
 
 
@@ -103,10 +105,14 @@ def test_export_with_a_size_that_depends_on_the_data(row):
     class Masked(Model):
         def forward(self, inputs, masks):
             kept = {len(mask): mask.nonzero()[:, 0] for mask in masks}
-            return super().forward([t[kept[len(t)]] if len(t) in kept else t for t in inputs])
+            inputs = list(inputs)
+            for i, dim in varying:
+                inputs[i] = inputs[i].index_select(dim, kept[inputs[i].shape[dim]])
+            return super().forward(inputs)
 
+    varying = [(i, dim) for i, dims in enumerate(varying_dims(row)) for dim in dims]
     inputs = row.inputs("cpu")
-    lengths = {len(t) for t, varies in zip(inputs, follows_the_count(row), strict=True) if varies}
+    lengths = {inputs[i].shape[dim] for i, dim in varying}
     masks = [torch.rand(length) < 0.5 for length in lengths]
     program = torch.export.export(Masked(row), (inputs, masks))
     # Dropping some would leave indices out of range.

@@ -35,7 +35,7 @@ def _first_order_if_rounded(row, dtype):
 def test_matches_the_float64_reference(row, device, dtype, count):
     inputs = row.inputs(device, dtype, count)
     result = as_tuple(row.call(*inputs))[0]
-    has_features = set(row.floats) > set(row.geometry)
+    has_features = set(row.floats) > set(row.geometry) and not row.promotes
     expected = dtype if has_features else torch.promote_types(dtype, torch.float32)
     assert result.dtype == expected or not result.is_floating_point()
     assert_matches_float64(

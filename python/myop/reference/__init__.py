@@ -16,8 +16,11 @@ from myop.reference._attention import (
     window_bins,
     window_partition,
 )
+from myop.reference._boxes import box_iou3d, box_iou_bev, nms, nms3d, nms_bev, points_in_boxes, roipool3d
 from myop.reference._depth import depth_avg_pool, depthconv
+from myop.reference._image import sobel
 from myop.reference._interpolate import hash_encode, trilinear, trilinear_grid, trilinear_interpolation
+from myop.reference._points import ball_query, farthest_point_sample, group_points, interpolate_points, knn
 from myop.reference._pointwise import mymul, myrelu
 from myop.reference._render import distortion_loss, march_rays, ray_aabb, volume_render
 
@@ -25,18 +28,31 @@ __all__ = [
     "attention_step1",
     "attention_step2",
     "attention_step2_with_rel_pos_value",
+    "ball_query",
+    "box_iou3d",
+    "box_iou_bev",
     "depth_avg_pool",
     "depthconv",
     "distortion_loss",
     "dot_prod_with_idx",
     "dot_prod_with_idx_all",
+    "farthest_point_sample",
+    "group_points",
     "hash_encode",
+    "interpolate_points",
+    "knn",
     "march_rays",
     "mymul",
     "myrelu",
+    "nms",
+    "nms3d",
+    "nms_bev",
+    "points_in_boxes",
     "precompute_all",
     "ray_aabb",
+    "roipool3d",
     "segment_softmax",
+    "sobel",
     "trilinear",
     "trilinear_grid",
     "trilinear_interpolation",

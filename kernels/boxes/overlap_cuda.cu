@@ -1,0 +1,106 @@
+#include "kernels/boxes/overlap.h"
+#include "kernels/boxes/overlap_gradient_math.h"
+#include "kernels/boxes/shapes.cuh"
+
+namespace myop::kernels {
+namespace {
+
+template <class Real>
+using Cuboids = PreparedBoxes<Cuboid<Real>>;
+
+template <class Real>
+__global__ void aligned_iou_kernel(BoxPairs<Real> pairs, Real* out) {
+  const int64_t i = global_thread();
+  if (i < pairs.rows) out[i] = iou_of_values(pairs.a + i * kBoxValues, pairs.b + i * kBoxValues, pairs.flat);
+}
+
+// A thread has 32 rows of a column. Its zeros are written in step with its neighbours'.
+template <class Real>
+__global__ void __launch_bounds__(kBlockSize)
+    iou_matrix_kernel(int64_t rows, AnyDivisor columns, Cuboids<Real> a, Cuboids<Real> b, Real* out) {
+  const int64_t band = columns.divide(global_thread());
+  const int64_t column = global_thread() - band * columns.value;
+  const int64_t first = band * kWarpSize;
+  if (first >= rows) return;
+  const int count = static_cast<int>(min(rows - first, int64_t{kWarpSize}));
+  out += first * columns.value + column;
+
+  uint32_t near = near_among(Rectangle<Real>(b.outlines[column]), a.outlines + first, 0, 1, count);
+#pragma unroll 8
+  for (int row = 0; row < count; ++row) out[row * columns.value] = 0;
+  if (near == 0) return;
+  for (const Cuboid<Real> own = b.shapes[column]; near != 0; near &= near - 1) {
+    const int row = lowest_bit(near);
+    out[row * columns.value] = iou(Cuboid<Real>(a.shapes[first + row]), own);
+  }
+}
+
+template <class Real>
+__global__ void aligned_gradient_kernel(BoxPairs<Real> pairs, const Real* grad, Real* out) {
+  const int64_t first = global_thread() * kBoxValues;
+  if (global_thread() >= pairs.rows) return;
+  gradient_of_values(out + first, grad[global_thread()], pairs.a + first, pairs.b + first, pairs.flat);
+}
+
+constexpr int kGradientWarps = 2;
+
+// A block sums over a row, in a fixed order.
+template <class Real>
+__global__ void __launch_bounds__(kGradientWarps* kWarpSize)
+    iou_gradient_kernel(BoxPairs<Real> pairs, Cuboids<Real> b, const Real* grad, bool transposed, Real* out) {
+  constexpr int64_t kThreads = kGradientWarps * kWarpSize;
+  __shared__ BoxGradient sums[kGradientWarps];
+  const int64_t row = blockIdx.x;
+  const auto own = Cuboid<Real>::read(pairs.a + row * kBoxValues, pairs.flat);
+  const Rectangle<Real> outline = own.outline();
+  BoxGradient sum{};
+  for (int64_t first = threadIdx.x; first < pairs.columns; first += kWarpSize * kThreads) {
+    for (uint32_t near = near_among(outline, b.outlines, first, kThreads, pairs.columns); near != 0;
+         near &= near - 1) {
+      const int64_t column = first + lowest_bit(near) * kThreads;
+      const Real scale = grad[transposed ? column * pairs.rows + row : row * pairs.columns + column];
+      if (scale != 0) add_iou_gradient(sum, scale, own.widened(), b.shapes[column].widened(), pairs.flat);
+    }
+  }
+  sum_over_lanes(sum, kWarpSize);
+  if (this_lane() == 0) sums[this_warp()] = sum;
+  __syncthreads();
+  if (threadIdx.x >= kBoxValues) return;
+  double total = 0;
+  for (const BoxGradient& part : sums) total += part[threadIdx.x];
+  out[row * kBoxValues + threadIdx.x] = static_cast<Real>(total);
+}
+
+}  // namespace
+
+template <class Backend, class Real>
+void box_iou(Backend cuda, const BoxPairs<Real>& pairs, Real* out, Workspace& workspace) {
+  if (pairs.aligned) {
+    aligned_iou_kernel<<<blocks_for(pairs.rows, kBlockSize), kBlockSize, 0, cuda.stream>>>(pairs, out);
+    return;
+  }
+  const auto a = prepare_boxes<Cuboid<Real>>(cuda, pairs.a, nullptr, pairs.rows, pairs.flat, workspace);
+  const auto b = prepare_boxes<Cuboid<Real>>(cuda, pairs.b, nullptr, pairs.columns, pairs.flat, workspace);
+  const unsigned blocks = blocks_for(ceil_div<int64_t>(pairs.rows, kWarpSize) * pairs.columns, kBlockSize);
+  iou_matrix_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(pairs.rows, AnyDivisor(pairs.columns), a, b, out);
+}
+
+template <class Backend, class Real>
+void box_iou_backward(Backend cuda, const BoxPairs<Real>& pairs, const Real* grad, bool transposed, Real* out,
+                      Workspace& workspace) {
+  if (pairs.aligned) {
+    aligned_gradient_kernel<<<blocks_for(pairs.rows, kBlockSize), kBlockSize, 0, cuda.stream>>>(pairs, grad,
+                                                                                                out);
+    return;
+  }
+  const auto b = prepare_boxes<Cuboid<Real>>(cuda, pairs.b, nullptr, pairs.columns, pairs.flat, workspace);
+  iou_gradient_kernel<<<blocks_for(pairs.rows, 1), kGradientWarps * kWarpSize, 0, cuda.stream>>>(
+      pairs, b, grad, transposed, out);
+}
+
+template void box_iou(Cuda, const BoxPairs<float>&, float*, Workspace&);
+template void box_iou(Cuda, const BoxPairs<double>&, double*, Workspace&);
+template void box_iou_backward(Cuda, const BoxPairs<float>&, const float*, bool, float*, Workspace&);
+template void box_iou_backward(Cuda, const BoxPairs<double>&, const double*, bool, double*, Workspace&);
+
+}  // namespace myop::kernels

@@ -1,0 +1,111 @@
+// Intersection over union. The CPU and CUDA run these very operations, none of them fused.
+//
+// One box is mapped to the square [-1, 1]^2. Clamping the other's boundary to that square gives a closed
+// curve that encloses exactly their intersection, whose area is then the integral of x dy (Green's theorem).
+// There is no list of vertices, no sorting, and no decision that rounding could get wrong: every step is
+// continuous.
+#pragma once
+
+#include "kernels/boxes/shapes_math.h"
+
+namespace myop::kernels {
+
+template <class Real>
+MYOP_INLINE Real clamp_to_square(Real value) {
+  return smaller(larger(value, Real(-1)), Real(1));
+}
+
+// The integral of x dy along the edge from (x, y) to (next_x, next_y), clamped.
+template <class Real>
+MYOP_INLINE Real clamped_edge_integral(Real x, Real y, Real next_x, Real next_y) {
+  constexpr Real kTiny = std::numeric_limits<Real>::min();
+  const Real from_y = clamp_to_square(y);
+  const Real to_y = clamp_to_square(next_y);
+  // Where this is ill-conditioned, to_y - from_y is as small as the error is large.
+  const Real per_y = 1 / larger(std::abs(next_y - y), kTiny);
+  const Real from_x = x + (next_x - x) * smaller(std::abs(from_y - y) * per_y, Real(1));
+  const Real to_x = next_x - (next_x - x) * smaller(std::abs(to_y - next_y) * per_y, Real(1));
+
+  // The mean of the clamped x weighs its parts to the left of the square, within it and to its right.
+  const Real low = smaller(from_x, to_x);
+  const Real high = larger(from_x, to_x);
+  const Real left = larger(smaller(high, Real(-1)) - low, Real(0));
+  const Real within = clamp_to_square(high) - clamp_to_square(low);
+  const Real right = larger(high - larger(low, Real(1)), Real(0));
+  const Real middle = (clamp_to_square(low) + clamp_to_square(high)) / 2;
+  const Real shift = (right * (1 - middle) - left * (1 + middle)) / larger(left + within + right, kTiny);
+  return (to_y - from_y) * (middle + shift);
+}
+
+// The part of a's footprint that b's covers.
+template <class Real>
+MYOP_INLINE Real covered_from_above(const Cuboid<Real>& a, const Cuboid<Real>& b) {
+  // b becomes the parallelogram c +- u +- v.
+  const Pose<Real> pose = pose_of(b, a);
+  const Real cx = pose.x / a.half_x;
+  const Real cy = pose.y / a.half_y;
+  const Real ux = pose.cos * b.half_x / a.half_x;
+  const Real uy = pose.sin * b.half_x / a.half_y;
+  const Real vx = -pose.sin * b.half_y / a.half_x;
+  const Real vy = pose.cos * b.half_y / a.half_y;
+
+  const Real x0 = cx - ux - vx, x1 = cx + ux - vx, x2 = cx + ux + vx, x3 = cx - ux + vx;
+  const Real y0 = cy - uy - vy, y1 = cy + uy - vy, y2 = cy + uy + vy, y3 = cy - uy + vy;
+  const Real area = (clamped_edge_integral(x0, y0, x1, y1) + clamped_edge_integral(x2, y2, x3, y3)) +
+                    (clamped_edge_integral(x1, y1, x2, y2) + clamped_edge_integral(x3, y3, x0, y0));
+
+  // The integral of boxes that lie apart cancels only up to rounding. A separating axis makes it exactly 0.
+  const Real span = ux * vy - uy * vx;
+  const Real depth = smaller(
+      smaller(1 + std::abs(ux) + std::abs(vx) - std::abs(cx), 1 + std::abs(uy) + std::abs(vy) - std::abs(cy)),
+      smaller(span + std::abs(ux) + std::abs(uy) - std::abs(cx * uy - cy * ux),
+              span + std::abs(vx) + std::abs(vy) - std::abs(cx * vy - cy * vx)));
+  return depth > 0 ? area / 4 : 0;
+}
+
+template <class Real>
+MYOP_INLINE Cuboid<Real> either(bool first, const Cuboid<Real>& a, const Cuboid<Real>& b) {
+  return {first ? a.cos : b.cos,       first ? a.sin : b.sin,      first ? a.x : b.x,
+          first ? a.y : b.y,           first ? a.z : b.z,          first ? a.half_x : b.half_x,
+          first ? a.half_y : b.half_y, first ? a.half_z : b.half_z};
+}
+
+// Of boxes whose outlines meet.
+template <class Real>
+MYOP_INLINE Real iou(const Cuboid<Real>& first, const Cuboid<Real>& second) {
+  // Measured by the longer box, the other's corners stay near, where numbers are precise.
+  const bool in_order = larger(first.half_x, first.half_y) >= larger(second.half_x, second.half_y);
+  const Cuboid<Real> a = either(in_order, first, second);
+  const Cuboid<Real> b = either(in_order, second, first);
+
+  const Real common_height =
+      smaller((a.half_z + b.half_z - std::abs(b.z - a.z)) / 2, smaller(a.half_z, b.half_z));
+  const Real ratio = b.half_x / a.half_x * (b.half_y / a.half_y) * (b.half_z / a.half_z);
+  const Real covered = smaller(covered_from_above(a, b) * (larger(common_height, Real(0)) / a.half_z), ratio);
+  const Real result = covered / (1 + (ratio - covered));
+  // NaN comes only of sizes whose ratio overflows.
+  return result > 0 ? smaller(result, Real(1)) : 0;
+}
+
+template <class Real>
+MYOP_INLINE Real iou(const Rectangle<Real>& a, const Rectangle<Real>& b) {
+  const Real common = (smaller(a.x2, b.x2) - larger(a.x1, b.x1)) * (smaller(a.y2, b.y2) - larger(a.y1, b.y1));
+  const Real both = (a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1) - common;
+  if constexpr (std::is_same_v<Real, float>) {
+    if (!(both >= 1e-30F && both <= std::numeric_limits<float>::max())) {
+      return static_cast<float>(
+          iou<double>(Rectangle<double>{a.x1, a.y1, a.x2, a.y2}, {b.x1, b.y1, b.x2, b.y2}));
+    }
+  }
+  return smaller(common / both, Real(1));
+}
+
+// Of any two boxes.
+template <class Real>
+MYOP_INLINE Real iou_of_values(const Real* a, const Real* b, bool flat) {
+  const auto first = Cuboid<Real>::read(a, flat);
+  const auto second = Cuboid<Real>::read(b, flat);
+  return first.outline().meets(second.outline()) ? iou(first, second) : 0;
+}
+
+}  // namespace myop::kernels

@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "kernels/boxes/pool.h"
+#include "kernels/boxes/shapes_math.h"
+#include "kernels/common/parallel.h"
+#include "kernels/common/simd.h"
+
+namespace myop::kernels {
+namespace {
+
+constexpr int64_t kTile = 1024;
+constexpr int64_t kBand = 32;
+
+// Some points, axis by axis, which stay in the cache while a band of boxes passes over them.
+template <class Real>
+class PointTile {
+ public:
+  PointTile(const BoxedClouds<Real>& clouds, int64_t cloud, int64_t first)
+      : size_(std::min(kTile, clouds.points - first)) {
+    const Real* xyz = clouds.xyz + (cloud * clouds.points + first) * 3;
+    for (int64_t i = 0; i < size_; ++i) {
+      for (int axis = 0; axis < 3; ++axis) axes_[axis][i] = xyz[3 * i + axis];
+    }
+  }
+
+  int64_t size() const { return size_; }
+
+  void mark(const Enclosure<Real> box, uint8_t* __restrict inside) const {
+    for (int64_t i = 0, size = size_; i < size; ++i) {
+      inside[i] = static_cast<uint8_t>(box.holds(axes_[0][i], axes_[1][i], axes_[2][i]));
+    }
+  }
+
+ private:
+  int64_t size_;
+  std::array<std::array<Real, kTile>, 3> axes_;
+};
+
+// Some boxes of one cloud.
+template <class Real>
+struct BoxBand {
+  int64_t cloud;
+  int64_t first;  // counted through all clouds
+  int64_t size;
+  std::array<Enclosure<Real>, kBand> boxes;
+
+  static int64_t per_cloud(const BoxedClouds<Real>& clouds) { return ceil_div(clouds.boxes, kBand); }
+
+  BoxBand(const BoxedClouds<Real>& clouds, int64_t band)
+      : cloud(band / per_cloud(clouds)),
+        first(cloud * clouds.boxes + band % per_cloud(clouds) * kBand),
+        size(std::min(kBand, (cloud + 1) * clouds.boxes - first)) {
+    for (int64_t i = 0; i < size; ++i) {
+      boxes[i] = Enclosure<Real>::read(clouds.values + (first + i) * kBoxValues, clouds.margin);
+    }
+  }
+};
+
+}  // namespace
+
+template <class Backend, class Real>
+void mark_inside(Backend, const BoxedClouds<Real>& clouds, bool* inside) {
+  constexpr int64_t kPointsPerTask = 16 * kTile;
+  const int64_t parts = ceil_div(clouds.points, kPointsPerTask);
+  const int64_t tasks = clouds.batch * BoxBand<Real>::per_cloud(clouds) * parts;
+  parallel_queue(tasks, clouds.batch * clouds.boxes * clouds.points / 4, [&](int64_t task) {
+    const BoxBand<Real> band(clouds, task / parts);
+    const int64_t start = task % parts * kPointsPerTask;
+    for (int64_t first = start; first < std::min(start + kPointsPerTask, clouds.points); first += kTile) {
+      const PointTile<Real> tile(clouds, band.cloud, first);
+      for (int64_t i = 0; i < band.size; ++i) {
+        tile.mark(band.boxes[i],
+                  reinterpret_cast<uint8_t*>(inside + (band.first + i) * clouds.points + first));
+      }
+    }
+  });
+}
+
+template <class Backend, class Real>
+void list_inside(Backend, const BoxedClouds<Real>& clouds, int32_t samples, int32_t* index, int64_t* counts) {
+  const int64_t tasks = clouds.batch * BoxBand<Real>::per_cloud(clouds);
+  parallel_queue(tasks, clouds.batch * clouds.boxes * (clouds.points / 4 + samples), [&](int64_t task) {
+    const BoxBand<Real> band(clouds, task);
+    std::array<int32_t, kBand> found{};
+    std::array<uint8_t, kTile> inside;
+    for (int64_t first = 0; first < clouds.points; first += kTile) {
+      const PointTile<Real> tile(clouds, band.cloud, first);
+      for (int64_t i = 0; i < band.size; ++i) {
+        if (found[i] == samples) continue;
+        tile.mark(band.boxes[i], inside.data());
+        for (int64_t next = 0; found[i] < samples; ++next) {
+          const auto* hit =
+              static_cast<const uint8_t*>(std::memchr(inside.data() + next, 1, tile.size() - next));
+          if (hit == nullptr) break;
+          next = hit - inside.data();
+          index[(band.first + i) * samples + found[i]++] = static_cast<int32_t>(first + next);
+        }
+      }
+    }
+    for (int64_t i = 0; i < band.size; ++i) {
+      int32_t* list = index + (band.first + i) * samples;
+      for (int32_t place = found[i]; place < samples; ++place)
+        list[place] = found[i] == 0 ? -1 : list[place - found[i]];
+      counts[band.first + i] = found[i];
+    }
+  });
+}
+
+template <>
+void pool_points(ThisCpu, const PoolArgs& args) {
+  const int64_t width = 3 + args.channels;
+  dispatch_floating(args.dtype, [&]<class T>() {
+    parallel_for(args.batch * args.rows, width, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        T* out = static_cast<T*>(args.out) + row * width;
+        if (args.index[row] < 0) {
+          std::fill_n(out, width, T(0));
+          continue;
+        }
+        const int64_t point = row / args.rows * args.points + args.index[row];
+        std::copy_n(static_cast<const T*>(args.xyz) + point * 3, 3, out);
+        std::copy_n(static_cast<const T*>(args.features) + point * args.channels, args.channels, out + 3);
+      }
+    });
+  });
+}
+
+template void mark_inside(ThisCpu, const BoxedClouds<float>&, bool*);
+template void mark_inside(ThisCpu, const BoxedClouds<double>&, bool*);
+template void list_inside(ThisCpu, const BoxedClouds<float>&, int32_t, int32_t*, int64_t*);
+template void list_inside(ThisCpu, const BoxedClouds<double>&, int32_t, int32_t*, int64_t*);
+
+}  // namespace myop::kernels

@@ -1,0 +1,197 @@
+// One kernel runs the whole greedy pass, in rounds. A round takes the next 1,024 boxes that are still alive,
+// settles which of them stay, and lets those remove all later boxes that they overlap. So a box that has gone
+// costs nothing more, and the only mask is that of one round.
+#include <cooperative_groups.h>
+
+#include "kernels/boxes/overlap_math.h"
+#include "kernels/boxes/shapes.cuh"
+#include "kernels/boxes/suppress.h"
+#include "kernels/common/sort.h"
+
+namespace myop::kernels {
+namespace {
+
+constexpr int kMembers = kWarpSize * kWarpSize;  // of a round, and the threads of a block
+constexpr int kFlagsPerWord = 8;
+
+// Boxes are named by their place in the order of the scores.
+template <class Shape>
+struct Pass {
+  using Real = typename Shape::Scalar;
+
+  SuppressArgs<Real> args;
+  const int32_t* order;
+  PreparedBoxes<Shape> boxes;
+  uint8_t* alive;    // [count], padded with zeros to whole words
+  uint32_t* rivals;  // [kMembers, 32]: bit s of word w says whether member 32 s + w would remove this one
+
+  __device__ int64_t label(int32_t box) const { return args.labels ? args.labels[order[box]] : 0; }
+};
+
+// A block's copy of the members of a round, or of those that stay.
+template <class Shape>
+struct Members {
+  using Real = typename Shape::Scalar;
+
+  std::array<int32_t, kMembers> boxes;
+  std::array<Rectangle<Real>, kMembers> outlines;
+
+  // The warp compares a box with the first `count`. Bit s of a lane's result stands for member 32 s + lane.
+  template <bool kOneIsEnough>
+  __device__ __forceinline__ uint32_t rivals_of(const Pass<Shape>& pass, int32_t box, int count) const {
+    const Shape own = pass.boxes.shapes[box];
+    const int64_t label = pass.label(box);
+    uint32_t near =
+        near_among(Rectangle<Real>(pass.boxes.outlines[box]), outlines.data(), this_lane(), kWarpSize, count);
+    uint32_t rivals = 0;
+    while (lanes_where(near != 0) != 0 && !(kOneIsEnough && lanes_where(rivals != 0) != 0)) {
+      int step = -1;
+      for (; near != 0 && step < 0; near &= near - 1) {
+        if (pass.label(boxes[lowest_bit(near) * kWarpSize + this_lane()]) == label) step = lowest_bit(near);
+      }
+      if (step < 0) continue;
+      const Shape other = pass.boxes.shapes[boxes[step * kWarpSize + this_lane()]];
+      if (iou(other, own) > pass.args.threshold) rivals |= 1U << step;
+    }
+    return rivals;
+  }
+
+  // Takes the living boxes from `first` on, and returns how many.
+  __device__ __forceinline__ int gather(const Pass<Shape>& pass, int32_t first) {
+    int count = 0;
+    const int32_t words = ceil_div(pass.args.count, kFlagsPerWord);
+    for (int32_t start = first / kFlagsPerWord; start < words && count < kMembers; start += kMembers) {
+      const int32_t word = start + threadIdx.x;
+      uint64_t flags = word < words ? reinterpret_cast<const uint64_t*>(pass.alive)[word] : 0;
+      if (word == first / kFlagsPerWord) flags &= UINT64_MAX << first % kFlagsPerWord * 8;
+      const Share share = share_of_thread(__popcll(flags));
+      for (int place = count + share.start; flags != 0 && place < kMembers; flags &= flags - 1) {
+        boxes[place++] = word * kFlagsPerWord + (__ffsll(static_cast<int64_t>(flags)) - 1) / 8;
+      }
+      count += share.total;
+    }
+    count = min(count, kMembers);
+    __syncthreads();
+    if (threadIdx.x < count) outlines[threadIdx.x] = pass.boxes.outlines[boxes[threadIdx.x]];
+    __syncthreads();
+    return count;
+  }
+
+  // Keeps the members that no staying member removes, and returns how many. Asked of all at once, again and
+  // again, this settles one more link of each chain a time, on the greedy result (Zheng et al. 2021).
+  __device__ __forceinline__ int settle(const Pass<Shape>& pass, int count) {
+    __shared__ __align__(16) uint32_t staying[kWarpSize];  // laid out like a row of rivals
+    const int member = this_lane() * kWarpSize + this_warp();
+    std::array<uint4, kWarpSize / 4> rivals{};
+    MYOP_UNROLL
+    for (int i = 0; i < rivals.size(); ++i) {
+      if (member < count) rivals[i] = reinterpret_cast<const uint4*>(pass.rivals + member * kWarpSize)[i];
+    }
+    bool stays = member < count;
+    for (bool changed = true; changed;) {
+      const uint32_t word = lanes_where(stays);
+      if (this_lane() == 0) staying[this_warp()] = word;
+      __syncthreads();
+      uint32_t removed = 0;
+      MYOP_UNROLL
+      for (int i = 0; i < rivals.size(); ++i) {
+        const uint4 words = reinterpret_cast<const uint4*>(staying)[i];
+        removed |= (rivals[i].x & words.x) | (rivals[i].y & words.y) | (rivals[i].z & words.z) |
+                   (rivals[i].w & words.w);
+      }
+      const bool before = stays;
+      stays = member < count && removed == 0;
+      changed = __syncthreads_or(stays != before);
+    }
+
+    stays = staying[this_lane()] >> this_warp() & 1;  // now of member threadIdx.x
+    const int32_t box = stays ? boxes[threadIdx.x] : 0;
+    const Rectangle<Real> outline = stays ? outlines[threadIdx.x] : Rectangle<Real>{};
+    const Share share = share_of_thread(stays);
+    if (stays) {
+      boxes[share.start] = box;
+      outlines[share.start] = outline;
+    }
+    __syncthreads();
+    return share.total;
+  }
+};
+
+// Every block gathers and settles for itself, which is quicker than waiting for one to do so.
+template <class Shape>
+__global__ void __launch_bounds__(kMembers) suppress_kernel(const __grid_constant__ Pass<Shape> pass) {
+  __shared__ Members<Shape> members;
+  const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
+  const int warps = gridDim.x * kWarpSize;
+  const int warp = this_warp() * gridDim.x + blockIdx.x;
+  const int32_t count = pass.args.count;
+  int32_t kept = 0;
+  for (int32_t next = 0;;) {
+    const int entered = members.gather(pass, next);
+    if (entered == 0) break;
+    next = entered < kMembers ? count : members.boxes[kMembers - 1] + 1;
+    for (int member = warp; member < entered; member += warps) {
+      pass.rivals[member * kWarpSize + this_lane()] =
+          members.template rivals_of<false>(pass, members.boxes[member], member);
+    }
+    grid.sync();
+
+    const int stayed = members.settle(pass, entered);
+    if (blockIdx.x == 0 && threadIdx.x < stayed)
+      pass.args.kept[kept + threadIdx.x] = pass.order[members.boxes[threadIdx.x]];
+    kept += stayed;
+    if (next == count) break;
+    for (int32_t first = next + warp; first < count; first += kWarpSize * warps) {
+      const int32_t own = first + this_lane() * warps;
+      for (uint32_t left = lanes_where(own < count && pass.alive[own]); left != 0; left &= left - 1) {
+        const int32_t box = first + lowest_bit(left) * warps;
+        const bool removed = lanes_where(members.template rivals_of<true>(pass, box, stayed) != 0);
+        if (removed && box == own) pass.alive[box] = 0;
+      }
+    }
+    grid.sync();
+  }
+  if (global_thread() == 0) pass.args.kept[count] = kept;
+}
+
+__global__ void score_keys_kernel(Scores scores, int32_t count, uint64_t* keys, int32_t* order,
+                                  uint8_t* alive) {
+  const auto i = static_cast<int32_t>(global_thread());
+  if (i < ceil_div(count, kFlagsPerWord) * kFlagsPerWord) alive[i] = i < count;
+  if (i >= count) return;
+  keys[i] = scores.key(i);
+  order[i] = i;
+}
+
+template <class Shape, class Real>
+void suppress_shapes(Cuda cuda, const SuppressArgs<Real>& args, Workspace& workspace) {
+  Pass<Shape> pass{.args = args,
+                   .alive = workspace.take<uint8_t>(args.count + kFlagsPerWord),
+                   .rivals = workspace.take<uint32_t>(kMembers * kWarpSize)};
+  auto* keys = workspace.take<uint64_t>(args.count);
+  auto* unsorted = workspace.take<int32_t>(args.count);
+  score_keys_kernel<<<blocks_for(args.count, kBlockSize), kBlockSize, 0, cuda.stream>>>(
+      args.scores, args.count, keys, unsorted, pass.alive);
+  pass.order = sort_by_key(cuda, workspace, keys, unsorted, args.count, args.scores.key_bits());
+  pass.boxes = prepare_boxes<Shape>(cuda, args.boxes, pass.order, args.count,
+                                    args.kind == BoxKind::kFromAbove, workspace);
+
+  constexpr int64_t kLeastBoxesPerBlock = 8;
+  const auto blocks =
+      static_cast<unsigned>(std::min(multiprocessors(), ceil_div<int64_t>(args.count, kLeastBoxesPerBlock)));
+  void* parameter = &pass;
+  cudaLaunchCooperativeKernel(suppress_kernel<Shape>, blocks, kMembers, &parameter, 0, cuda.stream);
+}
+
+}  // namespace
+
+template <class Backend, class Real>
+void suppress(Backend cuda, const SuppressArgs<Real>& args, Workspace& workspace) {
+  if (args.kind == BoxKind::kRectangle) return suppress_shapes<Rectangle<Real>>(cuda, args, workspace);
+  suppress_shapes<Cuboid<Real>>(cuda, args, workspace);
+}
+
+template void suppress(Cuda, const SuppressArgs<float>&, Workspace&);
+template void suppress(Cuda, const SuppressArgs<double>&, Workspace&);
+
+}  // namespace myop::kernels

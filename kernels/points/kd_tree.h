@@ -1,0 +1,120 @@
+// A k-d tree (Bentley 1975) for the CPU, whose leaves are scanned a vector at a time.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/common/simd.h"
+#include "kernels/points/clouds_math.h"
+
+namespace myop::kernels {
+inline namespace CPU_CAPABILITY {
+
+template <class Real>
+class KdTree {
+ public:
+  static constexpr int64_t kLanes = Vec<Real>::size();
+
+  struct Node {
+    Region<Real> region;
+    int32_t right;  // 0 for a leaf. The left child is the next node.
+    int64_t begin;  // a leaf's slots, padded to whole vectors with CloudPoint::none()
+    int64_t end;
+  };
+
+  KdTree() = default;
+
+  // Of the cloud's usable points. A split costs as much as dozens of scans, so few visits get large leaves.
+  KdTree(const Clouds<Real>& clouds, int64_t cloud, int64_t visits, int64_t least_leaf) {
+    constexpr int64_t kVisitsPerLeaf = 24;
+    std::vector<Point> points;
+    points.reserve(clouds.length(cloud));
+    for (int32_t i = 0, length = clouds.length(cloud); i < length; ++i) {
+      const Point point = Point::read(clouds.points(cloud), i, length);
+      if (point.index != kNoPoint) points.push_back(point);
+    }
+    const auto count = static_cast<int64_t>(points.size());
+    leaf_size_ = std::max(least_leaf, kVisitsPerLeaf * count / visits);
+    for (std::vector<Real>& axis : axes_) axis.reserve(count + count / 2);
+    indices_.reserve(count + count / 2);
+    add_node(points.data(), count);
+  }
+
+  const std::vector<Node>& nodes() const { return nodes_; }
+  int64_t slots() const { return static_cast<int64_t>(indices_.size()); }
+  int32_t index(int64_t slot) const { return indices_[slot]; }
+  Position<Real> position(int64_t slot) const { return {axes_[0][slot], axes_[1][slot], axes_[2][slot]}; }
+
+  // From the points in the slots that start here.
+  MYOP_INLINE Vec<Real> distances(int64_t slot, const Position<Real>& to) const {
+    const auto along = [&](int axis) {
+      return Vec<Real>::loadu(axes_[axis].data() + slot) - Vec<Real>(to[axis]);
+    };
+    return length2(along(0), along(1), along(2));
+  }
+
+ private:
+  using Point = CloudPoint<Real>;
+
+  void add_node(Point* points, int64_t count) {
+    const size_t node = nodes_.size();
+    if (count <= leaf_size_) return add_leaf(points, count);
+    nodes_.emplace_back();
+    const int64_t left = split(points, count);
+    add_node(points, left);
+    const auto right = static_cast<int32_t>(nodes_.size());
+    add_node(points + left, count - left);
+    nodes_[node] = {.region = nodes_[node + 1].region, .right = right};
+    nodes_[node].region.add(nodes_[right].region);
+  }
+
+  void add_leaf(const Point* points, int64_t count) {
+    Node leaf{Region<Real>::empty(), 0, slots(), slots() + ceil_div(count, kLanes) * kLanes};
+    for (int axis = 0; axis < 3; ++axis) axes_[axis].resize(leaf.end, Point::none().at[axis]);
+    indices_.resize(leaf.end, kNoPoint);
+    for (int64_t i = 0; i < count; ++i) {
+      for (int axis = 0; axis < 3; ++axis) axes_[axis][leaf.begin + i] = points[i].at[axis];
+      indices_[leaf.begin + i] = points[i].index;
+      leaf.region.add(points[i]);
+    }
+    nodes_.push_back(leaf);
+  }
+
+  // Parts the points near the median of their widest axis, and returns how many come first. Equal
+  // coordinates part by index, which keeps the tree balanced where points repeat.
+  static int64_t split(Point* points, int64_t count) {
+    constexpr int kSamples = 15;
+    std::array<Point, kSamples> samples;
+    Region<Real> region = Region<Real>::empty();
+    for (int i = 0; i < kSamples; ++i) region.add(samples[i] = points[count * (2 * i + 1) / (2 * kSamples)]);
+    int axis = 0;
+    for (int other = 1; other < 3; ++other) axis = region.side(other) > region.side(axis) ? other : axis;
+    const auto before = [axis](const Point& a, const Point& b) {
+      return static_cast<int>(a.at[axis] < b.at[axis]) |
+             (static_cast<int>(a.at[axis] == b.at[axis]) & static_cast<int>(a.index < b.index));
+    };
+    std::nth_element(samples.begin(), samples.begin() + kSamples / 2, samples.end(), before);
+
+    // No branch depends on the data: half of them would be mispredicted.
+    const Point pivot = samples[kSamples / 2];
+    int64_t left = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const int goes_left = before(points[i], pivot);
+      const Point point = points[i];
+      points[i] = points[left];
+      points[left] = point;
+      left += goes_left;
+    }
+    if (std::min(left, count - left) > count / 8) return left;
+    std::nth_element(points, points + count / 2, points + count, before);
+    return count / 2;
+  }
+
+  int64_t leaf_size_ = 0;
+  std::vector<Node> nodes_;
+  std::array<std::vector<Real>, 3> axes_;
+  std::vector<int32_t> indices_;
+};
+
+}  // namespace CPU_CAPABILITY
+}  // namespace myop::kernels

@@ -1,0 +1,115 @@
+// Farthest point sampling in a k-d tree. A pick visits only the nodes in which it can bring a point nearer.
+#include <bit>
+
+#include "kernels/common/parallel.h"
+#include "kernels/points/kd_tree.h"
+
+namespace myop::kernels {
+namespace {
+
+template <class Real>
+class Sampler {
+ public:
+  Sampler(const Clouds<Real>& clouds, int64_t cloud, int64_t count)
+      : tree_(clouds, cloud, count, kLeafSize), distances_(tree_.slots()), leads_(tree_.nodes().size()) {
+    for (int64_t slot = 0; slot < tree_.slots(); ++slot) {
+      distances_[slot] = tree_.index(slot) == kNoPoint ? kSpent : kFarAway<Real>;
+    }
+    for (auto node = static_cast<int32_t>(leads_.size()) - 1; node >= 0; --node) {
+      const Node& entry = tree_.nodes()[node];
+      leads_[node] = entry.right == 0 ? lead_at(entry, kFarAway<Real>) : lead_of_children(node);
+    }
+  }
+
+  // -1 once the points have run out.
+  int32_t pick() {
+    const Lead lead = leads_[0];
+    if (lead.distance < 0) return -1;
+    distances_[lead.slot] = kSpent;
+    update(0, tree_.position(lead.slot), lead.slot);
+    return lead.index;
+  }
+
+ private:
+  using Node = typename KdTree<Real>::Node;
+  using V = Vec<Real>;
+  static constexpr int64_t kLeafSize = 16 * V::size();
+  static constexpr Real kSpent = -1;  // the distance of a point that has been picked, and of padding
+
+  // A node's farthest point.
+  struct Lead {
+    Real distance = kSpent;
+    int32_t index = kNoPoint;
+    int64_t slot = -1;
+  };
+
+  void update(int32_t node, const Position<Real>& centre, int64_t taken) {
+    const Node& entry = tree_.nodes()[node];
+    if (entry.right == 0) {
+      leads_[node] = lead_at(entry, bring_nearer(entry, centre));
+      return;
+    }
+    for (const int32_t child : {node + 1, entry.right}) {
+      if (tree_.nodes()[child].region.gap2(centre) < leads_[child].distance || leads_[child].slot == taken) {
+        update(child, centre, taken);
+      }
+    }
+    leads_[node] = lead_of_children(node);
+  }
+
+  // Returns the greatest distance that remains.
+  Real bring_nearer(const Node& leaf, const Position<Real> centre) {
+    V farthest(kSpent);
+    Real* distances = distances_.data();
+    for (int64_t slot = leaf.begin, end = leaf.end; slot < end; slot += V::size()) {
+      const V old = V::loadu(distances + slot);
+      const V found = tree_.distances(slot, centre);
+      const V nearest = V::blendv(old, found, found < old);
+      nearest.store(distances + slot);
+      farthest = at::vec::clamp_min(farthest, nearest);
+    }
+    return at::vec::vec_reduce_all<Real>([](const V& a, const V& b) { return at::vec::clamp_min(a, b); },
+                                         farthest);
+  }
+
+  Lead lead_at(const Node& leaf, Real distance) const {
+    Lead lead;
+    if (distance < 0) return lead;
+    for (int64_t first = leaf.begin; first < leaf.end; first += V::size()) {
+      for (uint32_t lanes = lanes_where(V::loadu(distances_.data() + first) == V(distance)); lanes != 0;
+           lanes &= lanes - 1) {
+        const int64_t slot = first + std::countr_zero(lanes);
+        if (tree_.index(slot) < lead.index) lead = {distance, tree_.index(slot), slot};
+      }
+    }
+    return lead;
+  }
+
+  Lead lead_of_children(int32_t node) const {
+    const int32_t right = tree_.nodes()[node].right;
+    const Lead& a = leads_[node + 1];
+    const Lead& b = leads_[right];
+    const bool second = a.distance == b.distance ? b.index < a.index : b.distance > a.distance;
+    return leads_[second ? right : node + 1];
+  }
+
+  KdTree<Real> tree_;
+  std::vector<Real> distances_;  // squared, from each slot to the nearest pick
+  std::vector<Lead> leads_;
+};
+
+}  // namespace
+
+template <class Backend, class Real>
+void farthest_points(Backend, const Clouds<Real>& clouds, int64_t count, int64_t* picks, Workspace&) {
+  constexpr int64_t kWorkPerPoint = 64;
+  parallel_queue(clouds.batch, clouds.batch * clouds.size * kWorkPerPoint, [&](int64_t cloud) {
+    Sampler<Real> sampler(clouds, cloud, count);
+    std::generate_n(picks + cloud * count, count, [&] { return sampler.pick(); });
+  });
+}
+
+template void farthest_points(ThisCpu, const Clouds<float>&, int64_t, int64_t*, Workspace&);
+template void farthest_points(ThisCpu, const Clouds<double>&, int64_t, int64_t*, Workspace&);
+
+}  // namespace myop::kernels

@@ -1,0 +1,127 @@
+// Farthest point sampling, a block for each cloud.
+//
+// Picks follow one another, so their time is latency. A round therefore makes several: each warp puts forward
+// its farthest point, and these are taken in order for as long as the earlier ones provably change nothing.
+#include <cstdlib>
+
+#include "kernels/points/sample_stores.cuh"
+
+namespace myop::kernels {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+template <class Real, class Store>
+__global__ void __launch_bounds__(kMostThreads)
+    farthest_points_kernel(typename Store::Args clouds, int64_t count, int64_t* all_picks) {
+  __shared__ CloudPoint<Real> leads[kWarpSize];
+  __shared__ std::array<Real, 2> distances[kWarpSize];
+  __shared__ CloudPoint<Real> queue[kWarpSize];  // the leads in order, with kNoPoint for those in doubt
+  const bool has_rival = this_lane() < blockDim.x / kWarpSize;
+  int64_t* picks = all_picks + blockIdx.x * count;
+
+  Store store(clouds, blockIdx.x);
+  int64_t made = 0;
+  for (Lead<Real> own = store.start();;) {
+    if (this_lane() == 0) {
+      leads[this_warp()] = {own.at, own.index};
+      distances[this_warp()] = {own.best, own.second};
+    }
+    __syncthreads();
+    const CloudPoint<Real> rival = leads[has_rival ? this_lane() : this_warp()];
+    const auto [best, second] = distances[has_rival ? this_lane() : this_warp()];
+    // Warps that have run out tie with each other, and still need places of their own.
+    const bool earlier = own.best < 0 ? has_rival && (best >= 0 || this_lane() < this_warp())
+                                      : farthest_first(best, rival.index) < own.rank();
+    // An earlier pick may bring this point nearer, or its warp's next point may come before it.
+    const bool in_doubt =
+        lanes_where(earlier && (distance2(rival.at, own.at) < own.best || second >= own.best));
+    const int place = __popc(lanes_where(earlier));
+    if (this_lane() == 0) queue[place] = {own.at, in_doubt || own.best < 0 ? kNoPoint : own.index};
+    __syncthreads();
+
+    const int32_t index = has_rival ? queue[this_lane()].index : kNoPoint;
+    const int sure = __clz(static_cast<int>(__brev(lanes_where(index == kNoPoint))));
+    if (threadIdx.x < sure && made + threadIdx.x < count) picks[made + threadIdx.x] = index;
+    made += sure;
+    if (sure == 0 || made >= count) break;
+    own = store.update({queue, sure, place < sure ? own.index : -1});
+  }
+  for (int64_t i = made + threadIdx.x; i < count; i += blockDim.x) picks[i] = -1;
+}
+
+int threads_for(int32_t items) {
+  return std::min(ceil_div(items, kWarpSize) * kWarpSize, kMostThreads);
+}
+
+int knob(const char* name, int otherwise) {  // TUNE
+  const char* text = std::getenv(name);
+  return text ? std::atoi(text) : otherwise;
+}
+
+template <class Real>
+struct Sampling {
+  Cuda cuda;
+  const Clouds<Real>& clouds;
+  int64_t count;
+  int64_t* picks;
+  Workspace& workspace;
+
+  template <class Store>
+  void launch(const typename Store::Args& args, int threads) const {
+    farthest_points_kernel<Real, Store>
+        <<<blocks_for(clouds.batch, 1), threads, 0, cuda.stream>>>(args, count, picks);
+  }
+
+  template <int kPerThread>
+  void in_registers() const {
+    launch<RegisterStore<Real, kPerThread>>(clouds, threads_for(ceil_div(clouds.size, kPerThread)));
+  }
+
+  template <int kRows, template <class, int> class Cells>
+  void in_cells() const {
+    constexpr int kSize = Buckets<Real, kRows>::kSize;
+    const int32_t buckets = ceil_div(clouds.size, kSize);
+    const SortedClouds<Real> sorted{
+        .buckets = buckets,
+        .points = sort_along_curve(cuda, clouds, buckets * kSize, workspace),
+        .distances = workspace.take<Real>(clouds.batch * buckets * kSize),
+        .cells = buckets > kMostThreads ? workspace.take<Cell<Real>>(clouds.batch * buckets) : nullptr};
+    launch<CellStore<Real, Cells<Real, kRows>>>(sorted, std::max(threads_for(buckets), knob("FPS_T", 0)));
+  }
+};
+
+}  // namespace
+
+template <class Backend, class Real>
+void farthest_points(Backend cuda, const Clouds<Real>& clouds, int64_t count, int64_t* picks,
+                     Workspace& workspace) {
+  const Sampling<Real> sampling{cuda, clouds, count, picks, workspace};
+  switch (knob("FPS_MODE", 0)) {  // TUNE
+    case 1:
+      return sampling.template in_registers<1>();
+    case 2:
+      return sampling.template in_registers<2>();
+    case 4:
+      return sampling.template in_registers<4>();
+    case 8:
+      return sampling.template in_registers<8>();
+    case 11:
+      return sampling.template in_cells<1, Buckets>();
+    case 12:
+      return sampling.template in_cells<2, Buckets>();
+    case 14:
+      return sampling.template in_cells<4, Buckets>();
+  }
+  if (clouds.size <= 1024) return sampling.template in_registers<2>();
+  if (clouds.size <= 4096) return sampling.template in_registers<4>();
+  if (clouds.size <= kMostThreads * 32) return sampling.template in_cells<1, Buckets>();
+  if (clouds.size <= kMostThreads * 64) return sampling.template in_cells<2, Buckets>();
+  if (clouds.size <= kMostThreads * 128) return sampling.template in_cells<4, Buckets>();
+  sampling.template in_cells<4, NestedCells>();
+}
+
+template void farthest_points(Cuda, const Clouds<float>&, int64_t, int64_t*, Workspace&);
+template void farthest_points(Cuda, const Clouds<double>&, int64_t, int64_t*, Workspace&);
+
+}  // namespace myop::kernels

@@ -1,0 +1,118 @@
+// Searches that look at every point, for jobs that take less time than building a tree.
+#pragma once
+
+#include "kernels/common/warp.cuh"
+#include "kernels/points/clouds_math.h"
+
+namespace myop::kernels {
+
+constexpr int kFewNeighbours = 4;
+
+// A thread for each query, with its kKept >= k nearest points in registers.
+template <class Real, int kKept>
+__global__ void __launch_bounds__(kBlockSize)
+    scan_nearest_kernel(SearchArgs<Real> args, unsigned blocks_per_cloud, Real* dist2) {
+  constexpr int kTile = 1024;
+  constexpr int kStep = 8;
+  __shared__ CloudPoint<Real> tile[kTile];
+  const int64_t cloud = blockIdx.x / blocks_per_cloud;
+  const int64_t query = int64_t{blockIdx.x % blocks_per_cloud} * blockDim.x + threadIdx.x;
+  const int64_t row = cloud * args.queries + min(query, args.queries - 1);
+  const Position<Real> centre = position_at(args.xyz, row);
+  const int32_t length = args.clouds.length(cloud);
+
+  // NaN marks a free place, which even an infinite distance takes. Indices rise, so a tie changes nothing.
+  std::array<Real, kKept> kept;
+  std::array<int32_t, kKept> indices;
+  MYOP_UNROLL
+  for (int j = 0; j < kKept; ++j) {
+    kept[j] = std::numeric_limits<Real>::quiet_NaN();
+    indices[j] = kNoPoint;
+  }
+  for (int32_t first = 0; first < length; first += kTile) {
+    const int count = min(ceil_div(length - first, kStep) * kStep, kTile);
+    __syncthreads();
+    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+      tile[i] = CloudPoint<Real>::read(args.clouds.points(cloud), first + i, length);
+    }
+    __syncthreads();
+    for (int start = 0; start < count; start += kStep) {
+      MYOP_UNROLL
+      for (int i = start; i < start + kStep; ++i) {
+        const CloudPoint<Real> point = tile[i];
+        const Real distance = distance2(point.at, centre);
+        // No branch: some lane or other would take it at nearly every point.
+        MYOP_UNROLL
+        for (int j = kKept - 1; j >= 0; --j) {
+          if (!(distance >= kept[j]) && point.index != kNoPoint) {
+            if (j + 1 < kKept) {
+              kept[j + 1] = kept[j];
+              indices[j + 1] = indices[j];
+            }
+            kept[j] = distance;
+            indices[j] = point.index;
+          }
+        }
+      }
+    }
+  }
+  if (query >= args.queries) return;
+  MYOP_UNROLL
+  for (int j = 0; j < kKept; ++j) {
+    if (j >= args.k) break;
+    const bool found = indices[j] != kNoPoint && is_finite(centre);
+    args.index[row * args.k + j] = found ? indices[j] : -1;
+    dist2[row * args.k + j] = found ? kept[j] : kFarAway<Real>;
+  }
+}
+
+constexpr int kBallsPerWarp = 4;
+
+// A warp loads each point once for several queries. Points come in the order of the result.
+template <class Real>
+__global__ void __launch_bounds__(kBlockSize)
+    scan_balls_kernel(SearchArgs<Real> args, AnyDivisor warps_per_cloud, Real radius2) {
+  const int64_t warp = global_thread() / kWarpSize;
+  const int64_t cloud = warps_per_cloud.divide(warp);
+  if (cloud >= args.clouds.batch) return;
+  const int64_t first_query = (warp - cloud * warps_per_cloud.value) * kBallsPerWarp;
+  const int64_t first_row = cloud * args.queries + first_query;
+  const int32_t length = args.clouds.length(cloud);
+  const int32_t most = static_cast<int32_t>(min(args.k, int64_t{length}));
+  const auto exists = [&](int q) { return first_query + q < args.queries; };
+
+  std::array<Position<Real>, kBallsPerWarp> centres;
+  std::array<int32_t, kBallsPerWarp> found;
+  MYOP_UNROLL
+  for (int q = 0; q < kBallsPerWarp; ++q) {
+    centres[q] = position_at(args.xyz, first_row + (exists(q) ? q : 0));
+    found[q] = exists(q) ? 0 : most;
+  }
+  const Real* xyz = args.clouds.points(cloud);
+  const auto load = [&](int32_t i) { return i < length ? position_at(xyz, i) : CloudPoint<Real>::none().at; };
+  Position<Real> next = load(this_lane());
+  bool wanting = true;
+  for (int32_t i = this_lane(); wanting && i - this_lane() < length; i += kWarpSize) {
+    const Position<Real> point = next;
+    next = load(i + kWarpSize);
+    wanting = false;
+    MYOP_UNROLL
+    for (int q = 0; q < kBallsPerWarp; ++q) {
+      const bool inside = distance2(point, centres[q]) < radius2;
+      const uint32_t hits = lanes_where(inside);
+      const int32_t place = found[q] + rank_among(hits);
+      if (inside && place < most) args.index[(first_row + q) * args.k + place] = i;
+      found[q] += __popc(hits);
+      wanting |= found[q] < most;
+    }
+  }
+  MYOP_UNROLL
+  for (int q = 0; q < kBallsPerWarp; ++q) {
+    if (!exists(q)) break;
+    for (int64_t place = found[q] + this_lane(); place < args.k; place += kWarpSize) {
+      args.index[(first_row + q) * args.k + place] = -1;
+    }
+  }
+}
+
+}  // namespace myop::kernels

@@ -1,0 +1,78 @@
+"""myop.compat.pointnet2_utils."""
+
+import math
+
+import pytest
+import torch
+
+import myop
+from helpers import assert_close, load_case
+from myop.compat import pointnet2_utils as utils
+
+
+def test_matches_pointnet2_ops(device, data_folder):
+    case = load_case(data_folder, "pointnet2", device)
+    points, queries = case["points"], case["queries"]
+    count = case["farthest"].shape[1]
+    assert_close(utils.furthest_point_sample(points, count), case["farthest"].int())
+    assert_close(myop.farthest_point_sample(points, count), case["farthest"].long())
+    assert_close(utils.ball_query(float(case["radius"]), 16, points, queries), case["ball"].int())
+    distance, index = utils.three_nn(points, queries)
+    assert_close(index, case["three_nn_index"].int())
+    assert_close(distance, case["three_nn_distance"])
+
+
+def test_points_at_the_origin_are_skipped_unless_told(device):
+    xyz = torch.tensor([[[x, 0, 0] for x in (0.01, 1, -0.02, 1.01)]], device=device)
+    assert utils.furthest_point_sample(xyz, 4).tolist() == [[0, 3, 1, 0]]
+    assert utils.furthest_point_sample(xyz, 4, skip_origin=False).tolist() == [[0, 3, 2, 1]]
+
+
+def test_no_index_is_negative(device):
+    xyz = torch.tensor([[[9.0, 0, 0], [1, 0, 0]]], device=device)
+    centres = torch.tensor([[[1.0, 0, 0], [5, 0, 0]]], device=device)
+    assert utils.BallQuery.apply(0.5, 2, xyz, centres).tolist() == [[[1, 1], [0, 0]]]
+    distance, index = utils.ThreeNN.apply(centres[:, :1].requires_grad_(), xyz)
+    assert (distance.tolist(), index.tolist()) == ([[[0, 8, math.inf]]], [[[1, 0, 0]]])
+    assert not distance.requires_grad
+    assert index.dtype == torch.int32
+
+
+def test_features_have_their_channels_first(device):
+    features = torch.randn(2, 5, 9, device=device, requires_grad=True)
+    index = torch.randint(9, (2, 4, 3), dtype=torch.int32, device=device)
+    weights = torch.rand(2, 4, 3, device=device, requires_grad=True)
+    grouped = torch.stack([features[b][:, index[b]] for b in range(2)])
+    for ours, expected in [
+        (utils.grouping_operation(features, index), grouped),
+        (utils.gather_operation(features, index[..., 0]), grouped[..., 0]),
+        (utils.three_interpolate(features, index, weights), (grouped * weights[:, None]).sum(-1)),
+    ]:
+        assert ours.is_contiguous()
+        assert_close(ours, expected)
+        assert_close(
+            *(
+                torch.autograd.grad(out.square().sum(), features, retain_graph=True)[0]
+                for out in (ours, expected)
+            )
+        )
+
+
+@pytest.mark.parametrize("prepare", [lambda module: module, torch.jit.script], ids=["eager", "script"])
+def test_grouping_modules(device, prepare):
+    xyz, features = torch.rand(2, 50, 3, device=device), torch.randn(2, 4, 50, device=device)
+    centres = xyz[:, :6]
+    index = utils.ball_query(0.3, 8, xyz, centres)
+    offsets = utils.grouping_operation(xyz.mT, index) - centres.mT[..., None]
+    grouped = utils.grouping_operation(features, index)
+    assert_close(
+        prepare(utils.QueryAndGroup(0.3, 8))(xyz, centres, features), torch.cat([offsets, grouped], 1)
+    )
+    assert_close(prepare(utils.QueryAndGroup(0.3, 8))(xyz, centres), offsets)
+    assert_close(prepare(utils.QueryAndGroup(0.3, 8, use_xyz=False))(xyz, centres, features), grouped)
+    with pytest.raises((ValueError, torch.jit.Error), match="needs features"):
+        prepare(utils.QueryAndGroup(0.3, 8, use_xyz=False))(xyz, centres)
+
+    assert_close(prepare(utils.GroupAll())(xyz, None, features), torch.cat([xyz.mT, features], 1)[:, :, None])
+    assert_close(prepare(utils.GroupAll(use_xyz=False))(xyz, None, features), features[:, :, None])
+    assert_close(prepare(utils.GroupAll())(xyz, None), xyz.mT[:, :, None])
