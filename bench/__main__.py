@@ -10,11 +10,26 @@ from pathlib import Path
 import torch
 
 import myop
-from bench import attention, depth, hash_grid, interpolate, overhead, pointwise, render, timing
+from bench import (
+    attention,
+    boxes,
+    depth,
+    hash_grid,
+    image,
+    interpolate,
+    overhead,
+    points,
+    pointwise,
+    render,
+    timing,
+)
 from bench.rows import Result, measure
 
 FAMILIES = {
     "attention": attention.rows,
+    "boxes": boxes.rows,
+    "image": image.rows,
+    "points": points.rows,
     "depth": depth.rows,
     "hash_grid": hash_grid.rows,
     "interpolate": interpolate.rows,

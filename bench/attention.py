@@ -1,6 +1,5 @@
 """Rows for window attention and the steps on pairs. Backward means every gradient."""
 
-import sys
 from collections.abc import Iterator
 
 import torch
@@ -130,10 +129,7 @@ def _rows_of_geometry(scene: Scene) -> Iterator[Row]:
 
 
 def rows(device: torch.device) -> Iterator[Row]:
-    if not sweeps.paths():
-        print(
-            f"Skipped attention: it needs {' and '.join(sweeps.FILES)} in $MYOP_DATA/data.", file=sys.stderr
-        )
+    if not sweeps.are_there("attention"):
         return
     scenes = [sweeps.scene(stage, spherical, device) for stage in sweeps.HEADS for spherical in (False, True)]
     for make_rows in (_rows_with_tables, _rows_without_tables):

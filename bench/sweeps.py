@@ -1,7 +1,9 @@
-"""The LiDAR sweeps behind the attention rows, as the stages of SphereFormer see them on SemanticKITTI."""
+"""Two LiDAR sweeps: as clouds, and as the stages of SphereFormer see them on SemanticKITTI."""
 
 import functools
+import itertools
 import os
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +23,22 @@ def paths() -> list[Path]:
     """Empty if MYOP_DATA does not lead to the sweeps."""
     found = [Path(os.environ.get("MYOP_DATA", ""), "data", name) for name in FILES]
     return found if "MYOP_DATA" in os.environ and all(path.is_file() for path in found) else []
+
+
+def are_there(family: str) -> bool:
+    if not paths():
+        print(f"Skipped {family}: it needs {' and '.join(FILES)} in $MYOP_DATA/data.", file=sys.stderr)
+    return bool(paths())
+
+
+def _read() -> list[np.ndarray]:
+    return [np.fromfile(path, np.float32).reshape(-1, 4)[:, :3] for path in paths()]
+
+
+def clouds(batch: int, size: int) -> Tensor:
+    """Random points of each sweep in turn."""
+    sweeps = itertools.islice(itertools.cycle(map(torch.from_numpy, _read())), batch)
+    return torch.stack([points[torch.randperm(len(points))[:size]] for points in sweeps])
 
 
 @dataclass(frozen=True)
@@ -70,7 +88,7 @@ class Scene:
 @functools.cache
 def _voxel_means(side: float) -> tuple[Tensor, Tensor]:
     """Each occupied voxel's mean point, and its sweep."""
-    sweeps = [np.fromfile(path, np.float32).reshape(-1, 4)[:, :3] for path in paths()]
+    sweeps = _read()
     xyz = np.concatenate(sweeps).clip(*np.array([[-51.2, -51.2, -4], [51.2, 51.2, 2.4]], np.float32))
     sweep = np.repeat(np.arange(len(sweeps)), [len(points) for points in sweeps])
     cells = np.column_stack([sweep, np.floor(xyz / np.float32(side)).astype(np.int64)])

@@ -14,25 +14,33 @@ __global__ void aligned_iou_kernel(BoxPairs<Real> pairs, Real* out) {
   if (i < pairs.rows) out[i] = iou_of_values(pairs.a + i * kBoxValues, pairs.b + i * kBoxValues, pairs.flat);
 }
 
-// A thread has 32 rows of a column. Its zeros are written in step with its neighbours'.
+// A warp has a tile of 32 x 32. It writes zeros, and then the near pairs over them.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    iou_matrix_kernel(int64_t rows, AnyDivisor columns, Cuboids<Real> a, Cuboids<Real> b, Real* out) {
-  const int64_t band = columns.divide(global_thread());
-  const int64_t column = global_thread() - band * columns.value;
-  const int64_t first = band * kWarpSize;
-  if (first >= rows) return;
-  const int count = static_cast<int>(min(rows - first, int64_t{kWarpSize}));
-  out += first * columns.value + column;
+    iou_matrix_kernel(int64_t rows, int64_t columns, AnyDivisor tiles_across, Cuboids<Real> a,
+                      Cuboids<Real> b, Real* out) {
+  const int64_t tile = global_thread() / kWarpSize;
+  const int64_t band = tiles_across.divide(tile);
+  const int64_t top = band * kWarpSize;
+  const int64_t left = (tile - band * tiles_across.value) * kWarpSize;
+  if (top >= rows) return;
+  const int count = static_cast<int>(min(rows - top, int64_t{kWarpSize}));
+  out += top * columns + left;
 
-  uint32_t near = near_among(Rectangle<Real>(b.outlines[column]), a.outlines + first, 0, 1, count);
+  uint32_t near = 0;
+  if (left + this_lane() < columns) {
+    near = near_among(Rectangle<Real>(b.outlines[left + this_lane()]), a.outlines + top, 0, 1, count);
 #pragma unroll 8
-  for (int row = 0; row < count; ++row) out[row * columns.value] = 0;
-  if (near == 0) return;
-  for (const Cuboid<Real> own = b.shapes[column]; near != 0; near &= near - 1) {
-    const int row = lowest_bit(near);
-    out[row * columns.value] = iou(Cuboid<Real>(a.shapes[first + row]), own);
+    for (int row = 0; row < count; ++row) out[row * columns + this_lane()] = 0;
   }
+  __syncwarp();
+  deal_out(near, [&](const NearPair& pair) {
+    if (pair.exists) {
+      out[pair.bit * columns + pair.lane] =
+          iou(Cuboid<Real>(a.shapes[top + pair.bit]), Cuboid<Real>(b.shapes[left + pair.lane]));
+    }
+    return false;
+  });
 }
 
 template <class Real>
@@ -54,13 +62,17 @@ __global__ void __launch_bounds__(kGradientWarps* kWarpSize)
   const auto own = Cuboid<Real>::read(pairs.a + row * kBoxValues, pairs.flat);
   const Rectangle<Real> outline = own.outline();
   BoxGradient sum{};
-  for (int64_t first = threadIdx.x; first < pairs.columns; first += kWarpSize * kThreads) {
-    for (uint32_t near = near_among(outline, b.outlines, first, kThreads, pairs.columns); near != 0;
-         near &= near - 1) {
-      const int64_t column = first + lowest_bit(near) * kThreads;
-      const Real scale = grad[transposed ? column * pairs.rows + row : row * pairs.columns + column];
-      if (scale != 0) add_iou_gradient(sum, scale, own.widened(), b.shapes[column].widened(), pairs.flat);
-    }
+  for (int64_t first = this_warp() * kWarpSize; first < pairs.columns; first += kWarpSize * kThreads) {
+    deal_out(near_among(outline, b.outlines, first + this_lane(), kThreads, pairs.columns),
+             [&](const NearPair& pair) {
+               const int64_t column = first + pair.lane + pair.bit * kThreads;
+               const Real scale =
+                   pair.exists ? grad[transposed ? column * pairs.rows + row : row * pairs.columns + column]
+                               : 0;
+               if (scale != 0)
+                 add_iou_gradient(sum, scale, own.widened(), b.shapes[column].widened(), pairs.flat);
+               return false;
+             });
   }
   sum_over_lanes(sum, kWarpSize);
   if (this_lane() == 0) sums[this_warp()] = sum;
@@ -81,8 +93,11 @@ void box_iou(Backend cuda, const BoxPairs<Real>& pairs, Real* out, Workspace& wo
   }
   const auto a = prepare_boxes<Cuboid<Real>>(cuda, pairs.a, nullptr, pairs.rows, pairs.flat, workspace);
   const auto b = prepare_boxes<Cuboid<Real>>(cuda, pairs.b, nullptr, pairs.columns, pairs.flat, workspace);
-  const unsigned blocks = blocks_for(ceil_div<int64_t>(pairs.rows, kWarpSize) * pairs.columns, kBlockSize);
-  iou_matrix_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(pairs.rows, AnyDivisor(pairs.columns), a, b, out);
+  const int64_t across = ceil_div<int64_t>(pairs.columns, kWarpSize);
+  const unsigned blocks =
+      blocks_for(ceil_div<int64_t>(pairs.rows, kWarpSize) * across * kWarpSize, kBlockSize);
+  iou_matrix_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(pairs.rows, pairs.columns, AnyDivisor(across), a,
+                                                            b, out);
 }
 
 template <class Backend, class Real>

@@ -18,14 +18,14 @@ struct EdgeSpan {
   double from;
   double to;
 
-  // Keeps those t for which |start + slope t| <= reach.
-  MYOP_INLINE void keep_within(double start, double slope, double reach) {
-    if (slope == 0) {
+  // Keeps those t for which |start + t / run| <= reach. The run is infinite along a parallel edge.
+  MYOP_INLINE void keep_within(double start, double run, double reach) {
+    if (std::abs(run) > std::numeric_limits<double>::max()) {
       if (std::abs(start) > reach) to = from;
       return;
     }
-    const double one = (-reach - start) / slope;
-    const double other = (reach - start) / slope;
+    const double one = (-reach - start) * run;
+    const double other = (reach - start) * run;
     from = larger(from, smaller(one, other));
     to = smaller(to, larger(one, other));
   }
@@ -41,32 +41,31 @@ MYOP_INLINE void add_iou_gradient(BoxGradient& sum, double scale, const Cuboid<d
       smaller(own.half_z + other.half_z - std::abs(dz), 2 * smaller(own.half_z, other.half_z));
   const double volume = 8 * own.half_x * own.half_y * own.half_z;
   const double united = (volume + 8 * other.half_x * other.half_y * other.half_z) / (1 + overlap);
-  const double by_common = scale * (1 + overlap) / united;
-  const double by_own = -scale * overlap / united;
+  const double by_common = scale / united * (1 + overlap);
+  const double by_own = -scale / united * overlap;
 
   // The edges, counter-clockwise from the one at +x, in the other box's frame.
   const Pose<double> pose = pose_of(own, other);
   const double doubt = 1e-12 * (own.half_x + own.half_y + other.half_x + other.half_y);
   std::array<double, 4> lengths{};
   double turning = 0;
-  double normal_x = pose.cos;
-  double normal_y = pose.sin;
+  std::array normal{pose.cos, pose.sin};
+  std::array run{-1 / pose.sin, 1 / pose.cos};
   MYOP_UNROLL
   for (int edge = 0; edge < 4; ++edge) {
     const double distance = edge % 2 == 0 ? own.half_x : own.half_y;
     const double half = edge % 2 == 0 ? own.half_y : own.half_x;
-    MYOP_KEEP_LOOP
+    MYOP_UNROLL
     for (int side = -1; side <= 1; side += 2) {
       EdgeSpan span{-half, half};
-      span.keep_within(pose.x + distance * normal_x, -normal_y, other.half_x + side * doubt);
-      span.keep_within(pose.y + distance * normal_y, normal_x, other.half_y + side * doubt);
+      span.keep_within(pose.x + distance * normal[0], run[0], other.half_x + side * doubt);
+      span.keep_within(pose.y + distance * normal[1], run[1], other.half_y + side * doubt);
       if (span.to <= span.from) continue;
       lengths[edge] += (span.to - span.from) / 2;
       turning -= (span.to - span.from) * (span.to + span.from) / 4;
     }
-    const double turned_x = -normal_y;
-    normal_y = normal_x;
-    normal_x = turned_x;
+    normal = {-normal[1], normal[0]};
+    run = {-run[1], run[0]};
   }
 
   const double by_area = by_common * height;
@@ -74,8 +73,8 @@ MYOP_INLINE void add_iou_gradient(BoxGradient& sum, double scale, const Cuboid<d
   const double across = lengths[1] - lengths[3];
   sum[0] += by_area * (along * own.cos - across * own.sin);
   sum[1] += by_area * (along * own.sin + across * own.cos);
-  sum[3] += (by_area * (lengths[0] + lengths[2]) + by_own * volume / own.half_x) / 2;
-  sum[4] += (by_area * (lengths[1] + lengths[3]) + by_own * volume / own.half_y) / 2;
+  sum[3] += by_area * (lengths[0] + lengths[2]) / 2 + by_own * 4 * own.half_y * own.half_z;
+  sum[4] += by_area * (lengths[1] + lengths[3]) / 2 + by_own * 4 * own.half_x * own.half_z;
   sum[6] += by_area * turning;
   if (flat) return;
 
@@ -84,7 +83,7 @@ MYOP_INLINE void add_iou_gradient(BoxGradient& sum, double scale, const Cuboid<d
   const double bottom = inside(other.half_z - own.half_z + dz);
   const double by_height = by_common * overlap * united / height;
   sum[2] += by_height * (top - bottom);
-  sum[5] += (by_height * (top + bottom) + by_own * volume / own.half_z) / 2;
+  sum[5] += by_height * (top + bottom) / 2 + by_own * 4 * own.half_x * own.half_y;
 }
 
 template <class Real>

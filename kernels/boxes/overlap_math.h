@@ -18,7 +18,7 @@ MYOP_INLINE Real clamp_to_square(Real value) {
 // The integral of x dy along the edge from (x, y) to (next_x, next_y), clamped.
 template <class Real>
 MYOP_INLINE Real clamped_edge_integral(Real x, Real y, Real next_x, Real next_y) {
-  constexpr Real kTiny = std::numeric_limits<Real>::min();
+  constexpr auto kTiny = Real(1e-30);
   const Real from_y = clamp_to_square(y);
   const Real to_y = clamp_to_square(next_y);
   // Where this is ill-conditioned, to_y - from_y is as small as the error is large.
@@ -33,7 +33,9 @@ MYOP_INLINE Real clamped_edge_integral(Real x, Real y, Real next_x, Real next_y)
   const Real within = clamp_to_square(high) - clamp_to_square(low);
   const Real right = larger(high - larger(low, Real(1)), Real(0));
   const Real middle = (clamp_to_square(low) + clamp_to_square(high)) / 2;
-  const Real shift = (right * (1 - middle) - left * (1 + middle)) / larger(left + within + right, kTiny);
+  // A GPU takes a slow path to divide 0, but not to multiply it.
+  const Real shift =
+      (right * (1 - middle) - left * (1 + middle)) * (1 / larger(left + within + right, kTiny));
   return (to_y - from_y) * (middle + shift);
 }
 
@@ -55,11 +57,14 @@ MYOP_INLINE Real covered_from_above(const Cuboid<Real>& a, const Cuboid<Real>& b
                     (clamped_edge_integral(x1, y1, x2, y2) + clamped_edge_integral(x3, y3, x0, y0));
 
   // The integral of boxes that lie apart cancels only up to rounding. A separating axis makes it exactly 0.
-  const Real span = ux * vy - uy * vx;
-  const Real depth = smaller(
-      smaller(1 + std::abs(ux) + std::abs(vx) - std::abs(cx), 1 + std::abs(uy) + std::abs(vy) - std::abs(cy)),
-      smaller(span + std::abs(ux) + std::abs(uy) - std::abs(cx * uy - cy * ux),
-              span + std::abs(vx) + std::abs(vy) - std::abs(cx * vy - cy * vx)));
+  const auto room = [cos = std::abs(pose.cos), sin = std::abs(pose.sin)](Real half, Real along, Real across,
+                                                                         Real offset) {
+    return half + cos * along + sin * across - std::abs(offset);
+  };
+  const Real depth =
+      smaller(smaller(room(a.half_x, b.half_x, b.half_y, pose.x), room(a.half_y, b.half_y, b.half_x, pose.y)),
+              smaller(room(b.half_x, a.half_x, a.half_y, pose.x * pose.cos + pose.y * pose.sin),
+                      room(b.half_y, a.half_y, a.half_x, pose.y * pose.cos - pose.x * pose.sin)));
   return depth > 0 ? area / 4 : 0;
 }
 
@@ -70,11 +75,28 @@ MYOP_INLINE Cuboid<Real> either(bool first, const Cuboid<Real>& a, const Cuboid<
           first ? a.half_y : b.half_y, first ? a.half_z : b.half_z};
 }
 
+// Measured by the longer box, the other's corners stay near, where numbers are precise. The other fields only
+// break ties, so that iou(a, b) is iou(b, a) to the last bit.
+template <class Real>
+MYOP_INLINE bool is_the_measure(const Cuboid<Real>& a, const Cuboid<Real>& b) {
+  int first = 0;
+  const auto overrule = [&](auto p, auto q)
+                            MYOP_INLINE_LAMBDA { first = int{p > q} | (int{p == q} & first); };
+  overrule(Real(a.cos), Real(b.cos));
+  overrule(Real(a.sin), Real(b.sin));
+  overrule(a.half_x, b.half_x);
+  overrule(a.half_y, b.half_y);
+  overrule(a.half_z, b.half_z);
+  overrule(a.x, b.x);
+  overrule(a.y, b.y);
+  overrule(larger(a.half_x, a.half_y), larger(b.half_x, b.half_y));
+  return first != 0;
+}
+
 // Of boxes whose outlines meet.
 template <class Real>
 MYOP_INLINE Real iou(const Cuboid<Real>& first, const Cuboid<Real>& second) {
-  // Measured by the longer box, the other's corners stay near, where numbers are precise.
-  const bool in_order = larger(first.half_x, first.half_y) >= larger(second.half_x, second.half_y);
+  const bool in_order = is_the_measure(first, second);
   const Cuboid<Real> a = either(in_order, first, second);
   const Cuboid<Real> b = either(in_order, second, first);
 
@@ -82,22 +104,27 @@ MYOP_INLINE Real iou(const Cuboid<Real>& first, const Cuboid<Real>& second) {
       smaller((a.half_z + b.half_z - std::abs(b.z - a.z)) / 2, smaller(a.half_z, b.half_z));
   const Real ratio = b.half_x / a.half_x * (b.half_y / a.half_y) * (b.half_z / a.half_z);
   const Real covered = smaller(covered_from_above(a, b) * (larger(common_height, Real(0)) / a.half_z), ratio);
-  const Real result = covered / (1 + (ratio - covered));
+  const Real result = (covered > 0 ? covered : 1) / (1 + (ratio - covered));
   // NaN comes only of sizes whose ratio overflows.
-  return result > 0 ? smaller(result, Real(1)) : 0;
+  return covered > 0 && result > 0 ? smaller(result, Real(1)) : 0;
 }
 
 template <class Real>
 MYOP_INLINE Real iou(const Rectangle<Real>& a, const Rectangle<Real>& b) {
   const Real common = (smaller(a.x2, b.x2) - larger(a.x1, b.x1)) * (smaller(a.y2, b.y2) - larger(a.y1, b.y1));
   const Real both = (a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1) - common;
-  if constexpr (std::is_same_v<Real, float>) {
-    if (!(both >= 1e-30F && both <= std::numeric_limits<float>::max())) {
-      return static_cast<float>(
-          iou<double>(Rectangle<double>{a.x1, a.y1, a.x2, a.y2}, {b.x1, b.y1, b.x2, b.y2}));
-    }
-  }
-  return smaller(common / both, Real(1));
+  using Limits = std::numeric_limits<Real>;
+  if (both >= Limits::min() / Limits::epsilon() && both <= Limits::max())
+    return smaller(common / both, Real(1));
+
+  // The areas are beyond the type's range, but their ratios are not.
+  const auto side = [](Real low, Real high) { return high / 2 - low / 2; };
+  const Real width = side(larger(a.x1, b.x1), smaller(a.x2, b.x2));
+  const Real height = side(larger(a.y1, b.y1), smaller(a.y2, b.y2));
+  const auto ratio = [&](const Rectangle<Real>& box) {
+    return side(box.x1, box.x2) / width * (side(box.y1, box.y2) / height);
+  };
+  return width > 0 && height > 0 ? 1 / (ratio(a) + ratio(b) - 1) : 0;
 }
 
 // Of any two boxes.

@@ -5,7 +5,7 @@
 #include "kernels/boxes/pool.h"
 #include "kernels/boxes/shapes_math.h"
 #include "kernels/common/parallel.h"
-#include "kernels/common/simd.h"
+#include "kernels/common/rows.h"
 
 namespace myop::kernels {
 namespace {
@@ -110,18 +110,26 @@ void list_inside(Backend, const BoxedClouds<Real>& clouds, int32_t samples, int3
 
 template <>
 void pool_points(ThisCpu, const PoolArgs& args) {
+  constexpr int64_t kRowsAhead = 8;
+  constexpr int64_t kMostBytesAhead = 512;
   const int64_t width = 3 + args.channels;
   dispatch_floating(args.dtype, [&]<class T>() {
     parallel_for(args.batch * args.rows, width, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
+      const auto* features = static_cast<const T*>(args.features);
+      for (int64_t row = begin, cloud = begin / args.rows; row < end; ++row) {
+        cloud += static_cast<int64_t>(row == (cloud + 1) * args.rows);
+        const int64_t ahead =
+            cloud * args.points + std::max(args.index[std::min(row + kRowsAhead, end - 1)], 0);
+        prefetch(features + ahead * args.channels,
+                 std::min<int64_t>(args.channels * sizeof(T), kMostBytesAhead));
         T* out = static_cast<T*>(args.out) + row * width;
         if (args.index[row] < 0) {
           std::fill_n(out, width, T(0));
           continue;
         }
-        const int64_t point = row / args.rows * args.points + args.index[row];
-        std::copy_n(static_cast<const T*>(args.xyz) + point * 3, 3, out);
-        std::copy_n(static_cast<const T*>(args.features) + point * args.channels, args.channels, out + 3);
+        const int64_t point = cloud * args.points + args.index[row];
+        std::memcpy(out, static_cast<const T*>(args.xyz) + point * 3, 3 * sizeof(T));
+        std::copy_n(features + point * args.channels, args.channels, out + 3);
       }
     });
   });

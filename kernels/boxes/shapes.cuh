@@ -34,9 +34,6 @@ PreparedBoxes<Shape> prepare_boxes(Cuda cuda, const Real* boxes, const int32_t* 
 }
 
 // Bit i says whether outlines[first + i * stride], of those before `end`, meets the given one.
-//
-// Few pairs are near, and their IoU costs fifty such tests. Lanes that first collect their near pairs then
-// compute those side by side, where otherwise the warp would wait for one lane at a time.
 template <class Real, class Index>
 __device__ __forceinline__ uint32_t near_among(const Rectangle<Real>& outline,
                                                const Rectangle<Real>* outlines, Index first, Index stride,
@@ -49,6 +46,31 @@ __device__ __forceinline__ uint32_t near_among(const Rectangle<Real>& outline,
     if (outline.meets(Rectangle<Real>(outlines[i]))) near |= bit;
   }
   return near;
+}
+
+// One set bit of some lane's mask.
+struct NearPair {
+  bool exists;
+  int lane;
+  int bit;
+};
+
+// Few pairs are near, and their IoU costs fifty tests of outlines. So they are dealt out evenly to the lanes,
+// whoever found them: the whole warp calls stop(NearPair) for 32 at a time, until it returns true.
+template <class Stop>
+__device__ __forceinline__ bool deal_out(uint32_t near, const Stop& stop) {
+  const int end = warp_running_sum(__popc(near));
+  const int total = from_lane(end, kWarpSize - 1);
+  for (int item = this_lane(); item - this_lane() < total; item += kWarpSize) {
+    int lane = 0;
+    MYOP_UNROLL
+    for (int step = kWarpSize / 2; step > 0; step /= 2)
+      lane += from_lane(end, lane + step - 1) <= item ? step : 0;
+    uint32_t bits = from_lane(near, lane);
+    for (int later = from_lane(end, lane) - 1; later > item; --later) bits &= bits - 1;
+    if (stop(NearPair{item < total, lane, lowest_bit(bits)})) return true;
+  }
+  return false;
 }
 
 }  // namespace myop::kernels

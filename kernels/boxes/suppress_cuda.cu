@@ -25,7 +25,7 @@ struct Pass {
   uint8_t* alive;    // [count], padded with zeros to whole words
   uint32_t* rivals;  // [kMembers, 32]: bit s of word w says whether member 32 s + w would remove this one
 
-  __device__ int64_t label(int32_t box) const { return args.labels ? args.labels[order[box]] : 0; }
+  __device__ int64_t label(int32_t box) const { return args.labels[order[box]]; }
 };
 
 // A block's copy of the members of a round, or of those that stay.
@@ -36,23 +36,41 @@ struct Members {
   std::array<int32_t, kMembers> boxes;
   std::array<Rectangle<Real>, kMembers> outlines;
 
-  // The warp compares a box with the first `count`. Bit s of a lane's result stands for member 32 s + lane.
-  template <bool kOneIsEnough>
-  __device__ __forceinline__ uint32_t rivals_of(const Pass<Shape>& pass, int32_t box, int count) const {
+  // The warp compares a box with the first `count`, 32 near ones at a time. It calls stop(pair, whether that
+  // member removes the box), where the member is 32 * pair.bit + pair.lane.
+  template <class Stop>
+  __device__ __forceinline__ bool compare(const Pass<Shape>& pass, int32_t box, int count,
+                                          const Stop& stop) const {
     const Shape own = pass.boxes.shapes[box];
-    const int64_t label = pass.label(box);
     uint32_t near =
         near_among(Rectangle<Real>(pass.boxes.outlines[box]), outlines.data(), this_lane(), kWarpSize, count);
-    uint32_t rivals = 0;
-    while (lanes_where(near != 0) != 0 && !(kOneIsEnough && lanes_where(rivals != 0) != 0)) {
-      int step = -1;
-      for (; near != 0 && step < 0; near &= near - 1) {
-        if (pass.label(boxes[lowest_bit(near) * kWarpSize + this_lane()]) == label) step = lowest_bit(near);
+    if (pass.args.labels) {
+      const int64_t label = pass.label(box);
+      for (uint32_t left = near; left != 0; left &= left - 1) {
+        if (pass.label(boxes[lowest_bit(left) * kWarpSize + this_lane()]) != label)
+          near ^= 1U << lowest_bit(left);
       }
-      if (step < 0) continue;
-      const Shape other = pass.boxes.shapes[boxes[step * kWarpSize + this_lane()]];
-      if (iou(other, own) > pass.args.threshold) rivals |= 1U << step;
     }
+    return deal_out(near, [&](const NearPair& pair) {
+      return stop(pair, pair.exists && iou(Shape(pass.boxes.shapes[boxes[pair.bit * kWarpSize + pair.lane]]),
+                                           own) > pass.args.threshold);
+    });
+  }
+
+  __device__ __forceinline__ bool any_removes(const Pass<Shape>& pass, int32_t box, int count) const {
+    return compare(pass, box, count, [](const NearPair&, bool removes) { return lanes_where(removes) != 0; });
+  }
+
+  // This lane's word of a member's row of rivals.
+  __device__ __forceinline__ uint32_t rivals_of(const Pass<Shape>& pass, int member) const {
+    uint32_t rivals = 0;
+    compare(pass, boxes[member], member, [&](const NearPair& pair, bool removes) {
+      for (uint32_t left = lanes_where(removes); left != 0; left &= left - 1) {
+        const int rival = from_lane(pair.bit * kWarpSize + pair.lane, lowest_bit(left));
+        if (rival % kWarpSize == this_lane()) rivals |= 1U << rival / kWarpSize;
+      }
+      return false;
+    });
     return rivals;
   }
 
@@ -131,8 +149,7 @@ __global__ void __launch_bounds__(kMembers) suppress_kernel(const __grid_constan
     if (entered == 0) break;
     next = entered < kMembers ? count : members.boxes[kMembers - 1] + 1;
     for (int member = warp; member < entered; member += warps) {
-      pass.rivals[member * kWarpSize + this_lane()] =
-          members.template rivals_of<false>(pass, members.boxes[member], member);
+      pass.rivals[member * kWarpSize + this_lane()] = members.rivals_of(pass, member);
     }
     grid.sync();
 
@@ -145,8 +162,7 @@ __global__ void __launch_bounds__(kMembers) suppress_kernel(const __grid_constan
       const int32_t own = first + this_lane() * warps;
       for (uint32_t left = lanes_where(own < count && pass.alive[own]); left != 0; left &= left - 1) {
         const int32_t box = first + lowest_bit(left) * warps;
-        const bool removed = lanes_where(members.template rivals_of<true>(pass, box, stayed) != 0);
-        if (removed && box == own) pass.alive[box] = 0;
+        if (members.any_removes(pass, box, stayed) && box == own) pass.alive[box] = 0;
       }
     }
     grid.sync();

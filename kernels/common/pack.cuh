@@ -60,6 +60,15 @@ __device__ __forceinline__ void store_pack(T* to, const std::array<Acc<T>, kWidt
   *reinterpret_cast<decltype(bits)*>(to) = bits;
 }
 
+// The same to global memory, in one instruction even where the compiler would store each element as it is
+// ready.
+template <class T, size_t kWidth>
+__device__ __forceinline__ void store_whole_pack(T* to, const std::array<Acc<T>, kWidth>& pack) {
+  Bits<sizeof(T) * kWidth> bits;
+  store_pack(reinterpret_cast<T*>(&bits), pack);
+  __stwb(reinterpret_cast<decltype(bits)*>(to), bits);
+}
+
 // Starts to bring the address's line of global memory into the L2 cache.
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));

@@ -27,15 +27,29 @@ struct Slopes {
     return {slope_across(above, level, below), slope_down(above, below)};
   }
 
+  MYOP_INLINE A squared() const { return rounded_product(across, across) + rounded_product(down, down); }
+
   MYOP_INLINE A magnitude() const {
-    return std::sqrt(rounded_product(across, across) + rounded_product(down, down));
+#ifdef __CUDA_ARCH__
+    // sqrtf calls a subroutine for 0, which is common here. One step of Newton's method needs no branch.
+    if constexpr (std::is_same_v<A, float>) {
+      const float inverse = rsqrtf(squared());
+      const float rough = squared() * inverse;
+      const float root = fmaf(fmaf(-rough, rough, squared()), inverse / 2, rough);
+      return isnan(root) ? squared() : root;
+    }
+#endif
+    return std::sqrt(squared());
   }
 
   // The gradient to the two slopes, negated. The filters' transposes are then the filters themselves, on rows
   // whose replicated border changes its sign along the filter's own axis.
   MYOP_INLINE Slopes pulled_back(A grad) const {
-    const A size = magnitude();
-    const A scale = size == 0 ? 0 : -grad / size;
+#ifdef __CUDA_ARCH__
+    const A scale = squared() == 0 ? 0 : -grad * rsqrt(squared());
+#else
+    const A scale = squared() == 0 ? 0 : -grad / magnitude();
+#endif
     return {scale * across, scale * down};
   }
 };

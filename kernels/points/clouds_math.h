@@ -112,6 +112,12 @@ struct alignas(16) Region {
     }
     return length2(gap[0], gap[1], gap[2]);
   }
+
+  // Likewise, none has a greater one.
+  MYOP_INLINE Real reach2(const Position<Real>& p) const {
+    const auto reach = [&](int axis) { return greater(p[axis] - low[axis], high[axis] - p[axis]); };
+    return length2(reach(0), reach(1), reach(2));
+  }
 };
 
 // `query` counts through all clouds.

@@ -21,9 +21,10 @@ __device__ Frame<Real> frame_of(const Real* xyz, int32_t length) {
   constexpr int kRoom = 8;
   __shared__ Frame<Real> frames[kWarps];
   Region<Real> region = Region<Real>::empty();
-  const int sample = this_lane() * kWarps + this_warp();
-  region.add(
-      CloudPoint<Real>::read(xyz, static_cast<int32_t>(int64_t{length} * sample / kBlockSize), length));
+  // Steps of the golden ratio avoid the period of an image's rows. Zeros are likely to be padding.
+  const uint32_t fraction = (threadIdx.x + 1) * 0x9e3779b9U;
+  const auto sample = CloudPoint<Real>::read(xyz, static_cast<int32_t>(__umulhi(fraction, length)), length);
+  if (sample.at[0] != 0 || sample.at[1] != 0 || sample.at[2] != 0) region.add(sample);
   region = warp_region(region);
   if (this_lane() == 0) {
     Frame<Real> frame{};

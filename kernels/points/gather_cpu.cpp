@@ -75,6 +75,7 @@ void scatter_rows(const Taps& taps, const Row& channels, const T* rows, int64_t 
     for (int64_t cloud = begin / taps.points; cloud * taps.points < end; ++cloud) {
       for (int64_t row = cloud * taps.rows; row < (cloud + 1) * taps.rows; ++row) {
         for (int64_t tap = row * taps.taps; tap < (row + 1) * taps.taps; ++tap) {
+          prefetch_ahead(taps, sums + cloud * taps.points * channels.size, tap);
           const int64_t point = cloud * taps.points + taps.index[tap];
           if (taps.index[tap] < 0 || point < begin || point >= end) continue;
           const Acc<T> weight = weights == nullptr ? 1 : weights[tap];

@@ -4,11 +4,14 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/common/parallel.h"
 #include "kernels/common/simd.h"
 #include "kernels/points/clouds_math.h"
 
 namespace myop::kernels {
 inline namespace CPU_CAPABILITY {
+
+constexpr int64_t kWorkPerTreePoint = 64;
 
 template <class Real>
 class KdTree {
@@ -24,32 +27,39 @@ class KdTree {
 
   KdTree() = default;
 
-  // Of the cloud's usable points. A split costs as much as dozens of scans, so few visits get large leaves.
-  KdTree(const Clouds<Real>& clouds, int64_t cloud, int64_t visits, int64_t least_leaf) {
-    constexpr int64_t kVisitsPerLeaf = 24;
+  // Of the usable points among the cloud's first `most`.
+  KdTree(const Clouds<Real>& clouds, int64_t cloud, int64_t leaf_size, int32_t most = kNoPoint)
+      : leaf_size_(leaf_size) {
+    const int32_t length = std::min(clouds.length(cloud), most);
     std::vector<Point> points;
-    points.reserve(clouds.length(cloud));
-    for (int32_t i = 0, length = clouds.length(cloud); i < length; ++i) {
+    points.reserve(length);
+    for (int32_t i = 0; i < length; ++i) {
       const Point point = Point::read(clouds.points(cloud), i, length);
       if (point.index != kNoPoint) points.push_back(point);
     }
     const auto count = static_cast<int64_t>(points.size());
-    leaf_size_ = std::max(least_leaf, kVisitsPerLeaf * count / visits);
     for (std::vector<Real>& axis : axes_) axis.reserve(count + count / 2);
     indices_.reserve(count + count / 2);
     add_node(points.data(), count);
+    indices_.resize(indices_.size() + Vec<int32_t>::size());  // for a vector that is wider than one of Real
   }
 
   const std::vector<Node>& nodes() const { return nodes_; }
-  int64_t slots() const { return static_cast<int64_t>(indices_.size()); }
+  int64_t slots() const { return std::ssize(axes_[0]); }
   int32_t index(int64_t slot) const { return indices_[slot]; }
   Position<Real> position(int64_t slot) const { return {axes_[0][slot], axes_[1][slot], axes_[2][slot]}; }
 
+  Vec<Real> coordinates(int64_t slot, int axis) const { return Vec<Real>::loadu(axes_[axis].data() + slot); }
+
+  // Bit i says whether slot + i has a lower index.
+  MYOP_INLINE uint32_t indices_below(int64_t slot, int32_t index) const {
+    return lanes_where(
+        at::vec::cast<float>(Vec<int32_t>::loadu(indices_.data() + slot) < Vec<int32_t>(index)));
+  }
+
   // From the points in the slots that start here.
   MYOP_INLINE Vec<Real> distances(int64_t slot, const Position<Real>& to) const {
-    const auto along = [&](int axis) {
-      return Vec<Real>::loadu(axes_[axis].data() + slot) - Vec<Real>(to[axis]);
-    };
+    const auto along = [&](int axis) { return coordinates(slot, axis) - Vec<Real>(to[axis]); };
     return length2(along(0), along(1), along(2));
   }
 
@@ -115,6 +125,21 @@ class KdTree {
   std::array<std::vector<Real>, 3> axes_;
   std::vector<int32_t> indices_;
 };
+
+// A split costs as much as dozens of scans, so a cloud that gets few visits gets large leaves.
+inline int64_t leaf_size_for(int64_t points, int64_t visits, int64_t least) {
+  constexpr int64_t kVisitsPerLeaf = 24;
+  return std::max(least, kVisitsPerLeaf * points / visits);
+}
+
+template <class Real>
+std::vector<KdTree<Real>> build_trees(const Clouds<Real>& clouds, int64_t leaf_size,
+                                      int32_t most = kNoPoint) {
+  std::vector<KdTree<Real>> trees(clouds.batch);
+  parallel_queue(clouds.batch, clouds.batch * std::min(clouds.size, most) * kWorkPerTreePoint,
+                 [&](int64_t cloud) { trees[cloud] = KdTree<Real>(clouds, cloud, leaf_size, most); });
+  return trees;
+}
 
 }  // namespace CPU_CAPABILITY
 }  // namespace myop::kernels

@@ -11,7 +11,9 @@ template <class Real>
 class Sampler {
  public:
   Sampler(const Clouds<Real>& clouds, int64_t cloud, int64_t count)
-      : tree_(clouds, cloud, count, kLeafSize), distances_(tree_.slots()), leads_(tree_.nodes().size()) {
+      : tree_(clouds, cloud, leaf_size_for(clouds.size, count, kLeafSize)),
+        distances_(tree_.slots()),
+        leads_(tree_.nodes().size()) {
     for (int64_t slot = 0; slot < tree_.slots(); ++slot) {
       distances_[slot] = tree_.index(slot) == kNoPoint ? kSpent : kFarAway<Real>;
     }
@@ -102,8 +104,7 @@ class Sampler {
 
 template <class Backend, class Real>
 void farthest_points(Backend, const Clouds<Real>& clouds, int64_t count, int64_t* picks, Workspace&) {
-  constexpr int64_t kWorkPerPoint = 64;
-  parallel_queue(clouds.batch, clouds.batch * clouds.size * kWorkPerPoint, [&](int64_t cloud) {
+  parallel_queue(clouds.batch, clouds.batch * clouds.size * kWorkPerTreePoint, [&](int64_t cloud) {
     Sampler<Real> sampler(clouds, cloud, count);
     std::generate_n(picks + cloud * count, count, [&] { return sampler.pick(); });
   });

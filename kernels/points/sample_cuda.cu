@@ -2,8 +2,6 @@
 //
 // Picks follow one another, so their time is latency. A round therefore makes several: each warp puts forward
 // its farthest point, and these are taken in order for as long as the earlier ones provably change nothing.
-#include <cstdlib>
-
 #include "kernels/points/sample_stores.cuh"
 
 namespace myop::kernels {
@@ -50,15 +48,6 @@ __global__ void __launch_bounds__(kMostThreads)
   for (int64_t i = made + threadIdx.x; i < count; i += blockDim.x) picks[i] = -1;
 }
 
-int threads_for(int32_t items) {
-  return std::min(ceil_div(items, kWarpSize) * kWarpSize, kMostThreads);
-}
-
-int knob(const char* name, int otherwise) {  // TUNE
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : otherwise;
-}
-
 template <class Real>
 struct Sampling {
   Cuda cuda;
@@ -75,7 +64,8 @@ struct Sampling {
 
   template <int kPerThread>
   void in_registers() const {
-    launch<RegisterStore<Real, kPerThread>>(clouds, threads_for(ceil_div(clouds.size, kPerThread)));
+    launch<RegisterStore<Real, kPerThread>>(clouds,
+                                            ceil_div(clouds.size, kPerThread * kWarpSize) * kWarpSize);
   }
 
   template <int kRows, template <class, int> class Cells>
@@ -87,7 +77,9 @@ struct Sampling {
         .points = sort_along_curve(cuda, clouds, buckets * kSize, workspace),
         .distances = workspace.take<Real>(clouds.batch * buckets * kSize),
         .cells = buckets > kMostThreads ? workspace.take<Cell<Real>>(clouds.batch * buckets) : nullptr};
-    launch<CellStore<Real, Cells<Real, kRows>>>(sorted, std::max(threads_for(buckets), knob("FPS_T", 0)));
+    // More warps make more picks a round, even if some of their lanes have no cell.
+    launch<CellStore<Real, Cells<Real, kRows>>>(
+        sorted, buckets <= kMostThreads / 4 ? kMostThreads / 2 : kMostThreads);
   }
 };
 
@@ -97,25 +89,8 @@ template <class Backend, class Real>
 void farthest_points(Backend cuda, const Clouds<Real>& clouds, int64_t count, int64_t* picks,
                      Workspace& workspace) {
   const Sampling<Real> sampling{cuda, clouds, count, picks, workspace};
-  switch (knob("FPS_MODE", 0)) {  // TUNE
-    case 1:
-      return sampling.template in_registers<1>();
-    case 2:
-      return sampling.template in_registers<2>();
-    case 4:
-      return sampling.template in_registers<4>();
-    case 8:
-      return sampling.template in_registers<8>();
-    case 11:
-      return sampling.template in_cells<1, Buckets>();
-    case 12:
-      return sampling.template in_cells<2, Buckets>();
-    case 14:
-      return sampling.template in_cells<4, Buckets>();
-  }
   if (clouds.size <= 1024) return sampling.template in_registers<2>();
-  if (clouds.size <= 4096) return sampling.template in_registers<4>();
-  if (clouds.size <= kMostThreads * 32) return sampling.template in_cells<1, Buckets>();
+  if (clouds.size <= kMostThreads * 4) return sampling.template in_registers<4>();
   if (clouds.size <= kMostThreads * 64) return sampling.template in_cells<2, Buckets>();
   if (clouds.size <= kMostThreads * 128) return sampling.template in_cells<4, Buckets>();
   sampling.template in_cells<4, NestedCells>();

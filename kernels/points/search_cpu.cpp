@@ -4,43 +4,25 @@
 
 #include "kernels/common/parallel.h"
 #include "kernels/points/kd_tree.h"
+#include "kernels/points/packet_search.h"
 
 namespace myop::kernels {
 namespace {
 
 // A rule's rank never falls when the distance or the index grows. So the rank of a region's gap and least
-// index bounds that of all its points. `hopeful` says which of some distances might come before the bar.
+// index bounds that of all its points. `hopeful` says which of a vector's points might come before the bar.
 template <class Real>
 struct Nearest {
   using Key = std::pair<Real, int32_t>;
   Real* dist2;
 
   static Key rank(Real distance, int32_t index) { return {distance, index}; }
-  static Vec<Real> hopeful(const Vec<Real>& distances, const Key& bar) {
-    return distances <= Vec<Real>(bar.first);
+  static uint32_t hopeful(const KdTree<Real>&, int64_t, const Vec<Real>& distances, const Key& bar) {
+    return lanes_where(distances <= Vec<Real>(bar.first));
   }
   int32_t store(int64_t place, const Key& key) const {
     dist2[place] = key.first;
     return key.second;
-  }
-};
-
-// The bits of a distance sort like it, so here one comparison does.
-template <>
-struct Nearest<float> {
-  using Key = uint64_t;
-  float* dist2;
-
-  static Key rank(float distance, int32_t index) {
-    return Key{std::bit_cast<uint32_t>(distance)} << 32 | static_cast<uint32_t>(index);
-  }
-  static float distance_in(Key key) { return std::bit_cast<float>(static_cast<uint32_t>(key >> 32)); }
-  static Vec<float> hopeful(const Vec<float>& distances, Key bar) {
-    return distances <= Vec<float>(distance_in(bar));
-  }
-  int32_t store(int64_t place, Key key) const {
-    dist2[place] = distance_in(key);
-    return static_cast<int32_t>(key);
   }
 };
 
@@ -50,7 +32,9 @@ struct InBall {
   Real radius2;
 
   Key rank(Real distance, int32_t index) const { return distance < radius2 ? index : kNoPoint; }
-  Vec<Real> hopeful(const Vec<Real>& distances, Key) const { return distances < Vec<Real>(radius2); }
+  uint32_t hopeful(const KdTree<Real>& tree, int64_t slot, const Vec<Real>& distances, Key bar) const {
+    return lanes_where(distances < Vec<Real>(radius2)) & tree.indices_below(slot, bar);
+  }
   static int32_t store(int64_t, Key key) { return key; }
 };
 
@@ -150,7 +134,7 @@ class Search {
     for (int64_t first = leaf.begin; first < leaf.end; first += Vec<Real>::size()) {
       const Vec<Real> found = tree_.distances(first, centre_);
       found.store(distances.data());
-      for (uint32_t lanes = lanes_where(rule_.hopeful(found, list_.bar())); lanes != 0; lanes &= lanes - 1) {
+      for (uint32_t lanes = rule_.hopeful(tree_, first, found, list_.bar()); lanes != 0; lanes &= lanes - 1) {
         const int lane = std::countr_zero(lanes);
         const Key key = rule_.rank(distances[lane], tree_.index(first + lane));
         if (key < list_.bar()) list_.add(key);
@@ -165,37 +149,56 @@ class Search {
   Position<Real> centre_{};
 };
 
-template <class Real, class Rule>
-void search(const SearchArgs<Real>& args, Rule rule, int64_t leaf_size) {
-  constexpr int64_t kWorkPerPoint = 64;
+// Answers the rows for which is_open(row) holds.
+template <class Real, class Rule, class IsOpen>
+void search(const SearchArgs<Real>& args, const std::vector<KdTree<Real>>& trees, Rule rule,
+            const IsOpen& is_open) {
   constexpr int64_t kWorkPerQuery = 512;
-  constexpr int64_t kQueriesPerTask = 128;
-  const Clouds<Real>& clouds = args.clouds;
-  std::vector<KdTree<Real>> trees(clouds.batch);
-  parallel_queue(clouds.batch, clouds.batch * clouds.size * kWorkPerPoint,
-                 [&](int64_t cloud) { trees[cloud] = KdTree<Real>(clouds, cloud, args.queries, leaf_size); });
-
+  constexpr int64_t kQueriesPerTask = 64;
+  const int64_t batch = args.clouds.batch;
   const int64_t tasks = ceil_div(args.queries, kQueriesPerTask);
-  parallel_queue(clouds.batch * tasks, clouds.batch * args.queries * kWorkPerQuery, [&](int64_t task) {
+  parallel_queue(batch * tasks, batch * args.queries * kWorkPerQuery, [&](int64_t task) {
     const int64_t cloud = task / tasks;
-    const int64_t first = task % tasks * kQueriesPerTask;
+    const int64_t first = cloud * args.queries + task % tasks * kQueriesPerTask;
     Search<Real, Rule> search(args, trees[cloud], rule);
-    for (int64_t query = first; query < std::min(first + kQueriesPerTask, args.queries); ++query) {
-      search.answer(cloud * args.queries + query);
+    for (int64_t row = first; row < std::min(first + kQueriesPerTask, (cloud + 1) * args.queries); ++row) {
+      if (is_open(row)) search.answer(row);
     }
   });
 }
+
+constexpr auto kEveryRow = [](int64_t) { return true; };
 
 }  // namespace
 
 template <class Backend, class Real>
 void nearest_points(Backend, const SearchArgs<Real>& args, Real* dist2, Workspace&) {
-  search(args, Nearest<Real>{dist2}, /*leaf_size=*/32);
+  constexpr int64_t kLeastLeaf = 32;
+  if constexpr (std::is_same_v<Real, float>) {
+    if (suits_packets(args)) return nearest_in_packets(args, dist2);
+  }
+  const auto trees = build_trees(args.clouds, leaf_size_for(args.clouds.size, args.queries, kLeastLeaf));
+  search(args, trees, Nearest<Real>{dist2}, kEveryRow);
 }
 
 template <class Backend, class Real>
 void points_in_balls(Backend, const SearchArgs<Real>& args, Real radius2, Workspace&) {
-  search(args, InBall<Real>{radius2}, /*leaf_size=*/128);
+  constexpr int64_t kLeastLeaf = 128;
+  constexpr int64_t kPrefixPerNeighbour = 16;
+  const Clouds<Real>& clouds = args.clouds;
+  const InBall<Real> rule{radius2};
+
+  // A large ball is filled by a cloud's first few points, and needs no tree.
+  const int64_t enough = std::max(kPrefixPerNeighbour * args.k, clouds.size / args.queries);
+  const int32_t prefix = 2 * enough >= clouds.size ? clouds.size : static_cast<int32_t>(enough);
+  search(args, build_trees(clouds, prefix, prefix), rule, kEveryRow);
+  const auto is_open = [&](int64_t row) { return args.index[(row + 1) * args.k - 1] < 0; };
+  int64_t open = 0;
+  for (int64_t row = 0; prefix < clouds.size && row < clouds.batch * args.queries; ++row)
+    open += is_open(row);
+  if (open == 0) return;
+  const int64_t leaf_size = leaf_size_for(clouds.size, ceil_div(open, clouds.batch), kLeastLeaf);
+  search(args, build_trees(clouds, leaf_size), rule, is_open);
 }
 
 template <class Backend, class Real>

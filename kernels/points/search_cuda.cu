@@ -58,6 +58,7 @@ struct Search {
       if (child < trees.counts[kLevel]) {
         const Region<Real> region = trees.nodes[kLevel][cloud * trees.counts[kLevel] + child];
         bound = rule.rank(region.gap2(centre), region.least_index);
+        if (resumed && rule.rank(region.reach2(centre), kNoPoint) < reached) bound = Key::last();
       }
       do {
         int lane = 0;
@@ -164,7 +165,9 @@ void nearest_points(Backend cuda, const SearchArgs<Real>& args, Real* dist2, Wor
 
 template <class Backend, class Real>
 void points_in_balls(Backend cuda, const SearchArgs<Real>& args, Real radius2, Workspace& workspace) {
-  if (is_worth_trees(args, kLongestWarpScan)) {
+  // A tree gives 32 points a search, and each search looks into most of a ball. A scan is one pass for any k.
+  const bool many_searches = args.k > kWarpSize && args.k / 2 > args.clouds.size / args.k;
+  if (is_worth_trees(args, kLongestWarpScan) && !many_searches) {
     return search<true>(cuda, args, build_trees(cuda, args.clouds, workspace), InBall<Real>{radius2});
   }
   const int64_t warps_per_cloud = ceil_div<int64_t>(args.queries, kBallsPerWarp);

@@ -69,6 +69,18 @@ def test_boxes_that_touch_or_lie_apart_give_exactly_zero(device, iou):
     assert not iou(box, beside).any()
     tiles = torch.tensor([[x, y, 0, 3, 5, 1, 0] for x in (0.0, 3) for y in (0, 5)], device=device)
     assert torch.equal(iou(tiles, tiles).cpu(), torch.eye(4))
+    halves = torch.randint(1, 15, (200, 7), device=device) * box.new_tensor([0.5, 0.5, 0, 1, 1, 1, 0])
+    room = (halves[:, None, 3:5] + halves[:, 3:5]) / 2 - (halves[:, None, :2] - halves[:, :2]).abs()
+    assert torch.equal(iou(halves, halves) > 0, room.amin(2) > 0)
+
+
+@for_both
+def test_the_order_of_the_boxes_changes_no_bit(device, iou):
+    anchors = random_boxes(200).to(device, torch.float32)
+    anchors[:, 3:5] = torch.tensor([3.9, 1.6])
+    anchors[:50, :2] = 0
+    overlaps = iou(anchors, anchors)
+    assert torch.equal(overlaps, overlaps.T)
 
 
 def hard_pairs(count, dtype):

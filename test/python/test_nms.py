@@ -28,10 +28,11 @@ def test_float16_does_not_overflow(device):
     assert myop.nms(boxes, boxes.new_ones(2), 0.5, torch.tensor([500, 500], device=device)).tolist() == [0]
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e30])
-def test_areas_may_leave_float32(device, scale):
-    boxes = scale * torch.tensor([[0, 0, 4, 4], [0, 0, 4, 3], [0, 0, 4, 1]], device=device)
-    assert myop.nms(boxes, boxes.new_ones(3), 0.5).tolist() == [0, 2]
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("power", [-0.8, 0.8])
+def test_areas_may_leave_the_range_of_their_type(device, dtype, power):
+    boxes = torch.tensor([[0, 0, 4, 4], [0, 0, 4, 3], [0, 0, 4, 1], [4, 0, 8, 4]], dtype=dtype, device=device)
+    assert myop.nms(boxes * torch.finfo(dtype).max ** power, boxes.new_ones(4), 0.5).tolist() == [0, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,11 @@ def test_points_at_the_origin_are_skipped_unless_told(device):
     assert utils.furthest_point_sample(xyz, 4, skip_origin=False).tolist() == [[0, 3, 2, 1]]
 
 
+def test_a_cloud_that_was_padded_with_copies_repeats_its_first_point(device):
+    xyz = torch.tensor([[[x, 0.0, 0] for x in (1, 9, 5, 2) * 3]], device=device)
+    assert utils.furthest_point_sample(xyz, 7).tolist() == [[0, 1, 2, 3, 0, 0, 0]]
+
+
 def test_no_index_is_negative(device):
     xyz = torch.tensor([[[9.0, 0, 0], [1, 0, 0]]], device=device)
     centres = torch.tensor([[[1.0, 0, 0], [5, 0, 0]]], device=device)

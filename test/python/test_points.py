@@ -119,7 +119,8 @@ def test_sampling_until_the_points_run_out(device, kind, size):
 @for_clouds
 @for_reals
 @pytest.mark.parametrize(
-    ("size", "k"), [(70, 100), (1500, 1), (1500, 4), (1500, 33), (2500, 3), (9000, 16), (40_000, 130)]
+    ("size", "k"),
+    [(70, 100), (1500, 1), (1500, 4), (1500, 33), (2500, 3), (9000, 16), (40_000, 130), (9000, 700)],
 )
 def test_searches_are_exact(device, kind, dtype, size, k):
     points = CLOUDS[kind](2, size).to(device, dtype)
@@ -128,7 +129,7 @@ def test_searches_are_exact(device, kind, dtype, size, k):
 
 
 @for_clouds
-@pytest.mark.parametrize("k", [2, 70])
+@pytest.mark.parametrize("k", [2, 40, 70])
 def test_many_queries_get_the_answers_of_a_few(device, kind, k):
     """The tree's shape, and whether there is one, depend on the number of queries."""
     points = CLOUDS[kind](3, 5000).to(device, torch.float32)
@@ -164,6 +165,16 @@ def test_gathering_at_any_small_sizes(device, sizes, ordered):
         assert_matches_float64(myop.group_points, reference.group_points, [features, index], 1)
         inputs = [features, index, torch.randn(index.shape, device=device)]
         assert_matches_float64(myop.interpolate_points, reference.interpolate_points, inputs, 1)
+
+
+def test_flushing_subnormal_numbers_changes_no_neighbour():
+    points = lattice(1, 200, reach=2).float()
+    expected = myop.knn(points, points, 4)
+    torch.set_flush_denormal(True)
+    try:
+        assert_equal(myop.knn(points, points, 4), expected)
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def test_a_missing_neighbour_passes_no_gradient(device):

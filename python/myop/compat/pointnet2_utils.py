@@ -30,7 +30,7 @@ def _padded_with_first(index: Tensor) -> Tensor:
 
 
 def furthest_point_sample(xyz: Tensor, npoint: int, skip_origin: bool = True) -> Tensor:
-    """Indices ``[B, npoint]`` into ``xyz`` ``[B, N, 3]``. The first is repeated where a cloud runs out.
+    """Indices ``[B, npoint]`` into ``xyz`` ``[B, N, 3]``. The first is repeated once all positions are taken.
 
     With ``skip_origin``, as in pointnet2_ops, no point but the first is picked if its squared distance from
     the origin is at most 0.001. OpenPCDet and mmcv have no such rule.
@@ -39,7 +39,10 @@ def furthest_point_sample(xyz: Tensor, npoint: int, skip_origin: bool = True) ->
         x, y, z = xyz.detach().to(torch.promote_types(xyz.dtype, torch.float32)).unbind(-1)
         skipped = (x * x + y * y + z * z <= 1e-3) & (torch.arange(xyz.shape[1], device=xyz.device) > 0)
         xyz = xyz.masked_fill(skipped[..., None], math.nan)
-    return _padded_with_first(myop.farthest_point_sample(xyz, npoint))
+    picks = myop.farthest_point_sample(xyz, npoint)
+    centres = myop.group_points(xyz.detach(), picks.unsqueeze(-1)).squeeze(2)
+    repeats = myop.knn(centres, centres, 1)[1].squeeze(2) != torch.arange(npoint, device=xyz.device)
+    return _padded_with_first(picks.masked_fill(repeats, -1))
 
 
 def grouping_operation(features: Tensor, idx: Tensor) -> Tensor:

@@ -1,0 +1,109 @@
+"""Sampling, searching and gathering in LiDAR sweeps."""
+
+import functools
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+import myop
+from bench import points_baselines as eager
+from bench import sweeps
+from bench.rows import Row, every_gradient, forward
+
+# Clouds, their points, and the points sampled from each.
+SIZES = [(32, 1024, 512), (8, 16_384, 4096), (1, 115_000, 16_384)]
+RADIUS = 0.5
+BALL = 32
+
+
+def _distances(points: Tensor, queries: Tensor, k: int) -> Tensor:
+    return myop.knn(points, queries, k)[0]
+
+
+def _centres(points: Tensor, count: int) -> Tensor:
+    return myop.group_points(points, myop.farthest_point_sample(points, count)[..., None])[:, :, 0]
+
+
+def _search_rows(points: Tensor, count: int) -> Iterator[Row]:
+    sizes = f"{len(points)} x {points.shape[1]:,}, {count:,} centres"
+    centres = _centres(points, count)
+    yield Row(
+        f"farthest_point_sample {sizes}",
+        "forward",
+        functools.partial(myop.farthest_point_sample, points, count),
+        {"loop": functools.partial(eager.farthest_points, points, count)},
+        least_bytes=0,
+    )
+    # The matrix product is not exact, and loses some points at the edge of a ball.
+    yield Row(
+        f"ball_query {sizes}",
+        "forward",
+        functools.partial(myop.ball_query, points, centres, RADIUS, BALL),
+        {"matmul + nonzero": functools.partial(eager.balls, points, centres, RADIUS, BALL)},
+        least_bytes=0,
+        tolerance=0.1,
+    )
+    for k, among, queries in [(3, centres, points), (16, points, centres)]:
+        yield Row(
+            f"knn {k}, {sizes}",
+            "forward",
+            functools.partial(_distances, among, queries, k),
+            {"matmul + topk": functools.partial(eager.nearest_distances, among, queries, k)},
+            least_bytes=0,
+            tolerance=1e-2,
+        )
+
+
+def _gather_rows(points: Tensor, count: int) -> Iterator[Row]:
+    """The baselines are single calls, and are given their indices ready."""
+    batch, size, _ = points.shape
+    centres = _centres(points, count)
+    neighbours = myop.knn(points, centres, 16)[1]
+    flat_neighbours = eager.through_all_clouds(neighbours, size).flatten()
+    nearest = myop.knn(centres, points, 3)[1]
+    flat_nearest = eager.through_all_clouds(nearest, count).flatten(0, 1)
+
+    def group(features: Tensor) -> Tensor:
+        return myop.group_points(features, neighbours)
+
+    def index_select(features: Tensor) -> Tensor:
+        return features.flatten(0, 1).index_select(0, flat_neighbours).view(*neighbours.shape, -1)
+
+    def interpolate(features: Tensor, weights: Tensor) -> Tensor:
+        return myop.interpolate_points(features, nearest, weights)
+
+    def embedding_bag(features: Tensor, weights: Tensor) -> Tensor:
+        table, factors = features.flatten(0, 1), weights.flatten(0, 1)
+        sums = torch.nn.functional.embedding_bag(flat_nearest, table, mode="sum", per_sample_weights=factors)
+        return sums.view(batch, size, -1)
+
+    random = functools.partial(torch.randn, device=points.device)
+    for work, ours, theirs, inputs in [
+        (f"group_points {batch} x {count:,} x 16 x 64", group, index_select, [random(batch, size, 64)]),
+        (
+            f"interpolate_points {batch} x {size:,} x 3 x 256",
+            interpolate,
+            embedding_bag,
+            [random(batch, count, 256), random(batch, size, 3)],
+        ),
+    ]:
+        grad = torch.randn_like(forward(ours, *inputs)())
+        moved = grad.nbytes + inputs[0].nbytes
+        yield Row(work, "forward", forward(ours, *inputs), {theirs.__name__: forward(theirs, *inputs)}, moved)
+        yield Row(
+            work,
+            "forward + backward",
+            every_gradient(ours, inputs, grad),
+            {theirs.__name__: every_gradient(theirs, inputs, grad)},
+            2 * moved,
+        )
+
+
+def rows(device: torch.device) -> Iterator[Row]:
+    if not sweeps.are_there("points"):
+        return
+    for batch, size, count in SIZES:
+        yield from _search_rows(sweeps.clouds(batch, size).to(device), count)
+    batch, size, count = SIZES[1]
+    yield from _gather_rows(sweeps.clouds(batch, size).to(device), count)
