@@ -7,7 +7,7 @@ from bench.points_baselines import first_hits, through_all_clouds
 
 
 def inside(points: Tensor, boxes: Tensor) -> Tensor:
-    """One matrix product takes the points to the frames of some boxes, in which each is the cube [-1, 1]^3."""
+    """One matrix product takes the points to the frames in which some boxes are the cube [-1, 1]^3."""
     cos, sin = boxes[..., 6].cos(), boxes[..., 6].sin()
     zero = torch.zeros_like(cos)
     turn = torch.stack([cos, sin, zero, -sin, cos, zero, zero, zero, zero + 1], -1).unflatten(-1, (3, 3))

@@ -1,7 +1,9 @@
 """Sampling, searching and gathering in LiDAR sweeps."""
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ import myop
 from bench import points_baselines as eager
 from bench import sweeps
 from bench.rows import Row, every_gradient, forward
+from myop import reference
 
 # Clouds, their points, and the points sampled from each.
 SIZES = [(32, 1024, 512), (8, 16_384, 4096), (1, 115_000, 16_384)]
@@ -79,7 +82,7 @@ def _gather_rows(points: Tensor, count: int) -> Iterator[Row]:
         return sums.view(batch, size, -1)
 
     random = functools.partial(torch.randn, device=points.device)
-    for work, ours, theirs, inputs in [
+    jobs: list[tuple[str, Callable[..., Tensor], Callable[..., Tensor], list[Tensor]]] = [
         (f"group_points {batch} x {count:,} x 16 x 64", group, index_select, [random(batch, size, 64)]),
         (
             f"interpolate_points {batch} x {size:,} x 3 x 256",
@@ -87,7 +90,8 @@ def _gather_rows(points: Tensor, count: int) -> Iterator[Row]:
             embedding_bag,
             [random(batch, count, 256), random(batch, size, 3)],
         ),
-    ]:
+    ]
+    for work, ours, theirs, inputs in jobs:
         grad = torch.randn_like(forward(ours, *inputs)())
         moved = grad.nbytes + inputs[0].nbytes
         yield Row(work, "forward", forward(ours, *inputs), {theirs.__name__: forward(theirs, *inputs)}, moved)
@@ -100,10 +104,35 @@ def _gather_rows(points: Tensor, count: int) -> Iterator[Row]:
         )
 
 
+def _million_rows(device: torch.device) -> Iterator[Row]:
+    """The baseline is myop itself on a tenth of the points, to show how its time grows."""
+    sweep = sweeps.clouds(1, 100_000).to(device)
+    dense = sweep.repeat(1, 10, 1) + 0.02 * torch.randn(1, 1_000_000, 3, device=device)
+    few = slice(None, None, 20_000)
+    searches: dict[str, Callable[[ModuleType, Tensor, Tensor], Tensor]] = {
+        "knn 16,": lambda module, points, queries: module.knn(points, queries, 16)[1],
+        "ball_query": lambda module, points, queries: module.ball_query(points, queries, RADIUS, BALL),
+    }
+
+    def row(name: str, search: Callable[[ModuleType, Tensor, Tensor], Tensor]) -> Row:
+        return Row(
+            f"{name} 1,000,000 among themselves",
+            "forward",
+            lambda: search(myop, dense, dense)[:, few],
+            {"100,000": lambda: search(myop, sweep, sweep)},
+            least_bytes=0,
+            expected=lambda: search(reference, dense, dense[:, few]),
+            tolerance=0,
+        )
+
+    return itertools.starmap(row, searches.items())
+
+
 def rows(device: torch.device) -> Iterator[Row]:
     if not sweeps.are_there("points"):
         return
     for batch, size, count in SIZES:
         yield from _search_rows(sweeps.clouds(batch, size).to(device), count)
+    yield from _million_rows(device)
     batch, size, count = SIZES[1]
     yield from _gather_rows(sweeps.clouds(batch, size).to(device), count)

@@ -86,6 +86,13 @@ def _peer_table(name: str, work_prefix: str, last_heading: str, last_field: str)
     return "\n".join(lines)
 
 
+def _forward_peer_table(name: str) -> str:
+    lines = ["", "| Work | Peer | Peer, ms | Ratio |", "|---|---|--:|--:|"]
+    for work, theirs in json.loads((RESULTS / f"{name}.json").read_text()).items():
+        lines.append(f"| {work} | {theirs['peer']} | {' | '.join(_against_cuda(work, theirs)[:2])} |")
+    return "\n".join(lines)
+
+
 def page() -> str:
     """The page with fresh tables between its markers."""
     tables = {
@@ -93,6 +100,7 @@ def page() -> str:
         "cpu": _table("cpu"),
         "sptr": _peer_table("sptr", "attention, tables, ", "Peak, MiB", "peak_mib"),
         "radiance_peers": _peer_table("radiance_peers", "", "Peer", "peer"),
+        "point_peers": _forward_peer_table("point_peers"),
     }
     return re.sub(
         r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)",

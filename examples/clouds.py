@@ -1,5 +1,6 @@
 """Point clouds for the examples: a LiDAR sweep from a file, or the stereo cloud in scikit-image's wheel."""
 
+import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,13 @@ class Cloud:
     def thinned(self, most_points: int) -> "Cloud":
         """At most that many points, picked at random but kept in order."""
         return self.subset(torch.randperm(len(self.xyz))[:most_points].sort().values)
+
+
+def add_cloud_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sweep", nargs="?", type=Path, help="a KITTI or nuScenes .bin file (default: a stereo cloud)"
+    )
+    parser.add_argument("--layout", choices=COLUMNS, help="of the file (default: told from its contents)")
 
 
 def stereo_cloud() -> Cloud:

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 import myop
-from clouds import COLUMNS, Cloud, CloudError, load_sweep, stereo_cloud
+from clouds import Cloud, CloudError, add_cloud_options, load_sweep, stereo_cloud
 from myop.nn import WindowAttention, Windows
 from options import choose_device, parse_with_common_options
 from scores import psnr
@@ -140,10 +140,7 @@ def draw(cloud: Cloud, panels: dict[str, Tensor], history: list[float], path: Pa
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "sweep", nargs="?", type=Path, help="a KITTI or nuScenes .bin file (default: a stereo cloud)"
-    )
-    parser.add_argument("--layout", choices=COLUMNS, help="of the file (default: told from its contents)")
+    add_cloud_options(parser)
     parser.add_argument("--points", type=int, default=40_000, help="the most to use (default: 40000)")
     parser.add_argument("--steps", type=int, default=200, help="of training (default: 200)")
     args = parse_with_common_options(parser, "paint_cloud.png")

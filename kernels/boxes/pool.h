@@ -33,12 +33,14 @@ struct PoolArgs {
   DType dtype;
   int64_t batch;
   int64_t points;  // of each cloud
-  int64_t rows;    // likewise
+  int64_t boxes;   // likewise
+  int64_t samples;
   int64_t channels;
-  const int32_t* index;  // [batch, rows]
+  const int32_t* index;  // and counts, from list_inside
+  const int64_t* counts;
   const void* xyz;       // [batch, points, 3]
   const void* features;  // [batch, points, channels]
-  void* out;             // [batch, rows, 3 + channels]
+  void* out;             // [batch, boxes, samples, 3 + channels]
 };
 
 template <class Backend>

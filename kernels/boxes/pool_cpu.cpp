@@ -58,6 +58,32 @@ struct BoxBand {
   }
 };
 
+template <class T>
+void pool_box(const PoolArgs& args, int64_t box) {
+  constexpr int64_t kRowsAhead = 8;
+  constexpr int64_t kMostBytesAhead = 512;
+  const int64_t width = 3 + args.channels;
+  const int64_t size = args.samples * width;
+  const int64_t count = args.counts[box];
+  const int32_t* index = args.index + box * args.samples;
+  const T* xyz = static_cast<const T*>(args.xyz) + box / args.boxes * args.points * 3;
+  const T* features = static_cast<const T*>(args.features) + box / args.boxes * args.points * args.channels;
+  T* out = static_cast<T*>(args.out) + box * size;
+  if (count == 0) {
+    std::fill_n(out, size, T(0));
+    return;
+  }
+  for (int64_t row = 0; row < count; ++row) {
+    prefetch(features + index[std::min(row + kRowsAhead, count - 1)] * args.channels,
+             std::min<int64_t>(args.channels * sizeof(T), kMostBytesAhead));
+    std::memcpy(out + row * width, xyz + int64_t{index[row]} * 3, 3 * sizeof(T));
+    std::copy_n(features + index[row] * args.channels, args.channels, out + row * width + 3);
+  }
+  // The repeats are made in long copies, which need not read the lines that they overwrite.
+  for (int64_t done = count * width; done < size; done *= 2)
+    std::copy_n(out, std::min(done, size - done), out + done);
+}
+
 }  // namespace
 
 template <class Backend, class Real>
@@ -110,27 +136,10 @@ void list_inside(Backend, const BoxedClouds<Real>& clouds, int32_t samples, int3
 
 template <>
 void pool_points(ThisCpu, const PoolArgs& args) {
-  constexpr int64_t kRowsAhead = 8;
-  constexpr int64_t kMostBytesAhead = 512;
-  const int64_t width = 3 + args.channels;
   dispatch_floating(args.dtype, [&]<class T>() {
-    parallel_for(args.batch * args.rows, width, [&](int64_t begin, int64_t end) {
-      const auto* features = static_cast<const T*>(args.features);
-      for (int64_t row = begin, cloud = begin / args.rows; row < end; ++row) {
-        cloud += static_cast<int64_t>(row == (cloud + 1) * args.rows);
-        const int64_t ahead =
-            cloud * args.points + std::max(args.index[std::min(row + kRowsAhead, end - 1)], 0);
-        prefetch(features + ahead * args.channels,
-                 std::min<int64_t>(args.channels * sizeof(T), kMostBytesAhead));
-        T* out = static_cast<T*>(args.out) + row * width;
-        if (args.index[row] < 0) {
-          std::fill_n(out, width, T(0));
-          continue;
-        }
-        const int64_t point = cloud * args.points + args.index[row];
-        std::memcpy(out, static_cast<const T*>(args.xyz) + point * 3, 3 * sizeof(T));
-        std::copy_n(features + point * args.channels, args.channels, out + 3);
-      }
+    const int64_t boxes = args.batch * args.boxes;
+    parallel_for(boxes, args.samples * (3 + args.channels), [&](int64_t begin, int64_t end) {
+      for (int64_t box = begin; box < end; ++box) pool_box<T>(args, box);
     });
   });
 }

@@ -80,17 +80,18 @@ __global__ void __launch_bounds__(kBlockSize)
 constexpr int kElementsPerThread = 8;
 
 // Rows of 3 + C elements are seldom aligned, so threads run along the result as it lies in memory. A launch
-// has `rows` rows of each cloud, few enough for 32-bit offsets.
+// has some rows of each cloud, few enough for 32-bit offsets.
 template <class Word>
 __global__ void __launch_bounds__(kBlockSize)
     pool_points_kernel(PoolArgs args, int64_t first_row, int32_t elements, Divisor<int32_t> width,
                        unsigned blocks_per_cloud) {
   const int64_t cloud = blockIdx.x / blocks_per_cloud;
   const int32_t first = blockIdx.x % blocks_per_cloud * kElementsPerThread * kBlockSize + threadIdx.x;
-  const int32_t* index = args.index + cloud * args.rows + first_row;
+  const int64_t start = cloud * args.boxes * args.samples + first_row;
+  const int32_t* index = args.index + start;
   const Word* xyz = static_cast<const Word*>(args.xyz) + cloud * args.points * 3;
   const Word* features = static_cast<const Word*>(args.features) + cloud * args.points * args.channels - 3;
-  Word* out = static_cast<Word*>(args.out) + (cloud * args.rows + first_row) * width.value;
+  Word* out = static_cast<Word*>(args.out) + start * width.value;
 
   std::array<int32_t, kElementsPerThread> points;
   std::array<int32_t, kElementsPerThread> columns;
@@ -139,10 +140,11 @@ void list_inside(Backend cuda, const BoxedClouds<Real>& clouds, int32_t samples,
 template <>
 void pool_points(Cuda cuda, const PoolArgs& args) {
   const int64_t width = 3 + args.channels;
+  const int64_t rows = args.boxes * args.samples;
   const int64_t rows_per_launch = ceil_div(int64_t{1} << 29, width);
   dispatch_floating(args.dtype, [&]<class T>() {
-    for (int64_t first_row = 0; first_row < args.rows; first_row += rows_per_launch) {
-      const auto elements = static_cast<int32_t>(std::min(rows_per_launch, args.rows - first_row) * width);
+    for (int64_t first_row = 0; first_row < rows; first_row += rows_per_launch) {
+      const auto elements = static_cast<int32_t>(std::min(rows_per_launch, rows - first_row) * width);
       const unsigned blocks_per_cloud = blocks_for(elements, kElementsPerThread * kBlockSize);
       pool_points_kernel<Bits<sizeof(T)>>
           <<<blocks_for(args.batch * blocks_per_cloud, 1), kBlockSize, 0, cuda.stream>>>(

@@ -148,7 +148,9 @@ constexpr int32_t kLongestWarpScan = 8192;
 
 template <class Backend, class Real>
 void nearest_points(Backend cuda, const SearchArgs<Real>& args, Real* dist2, Workspace& workspace) {
-  if (args.k <= kFewNeighbours && !is_worth_trees(args, kLongestThreadScan)) {
+  constexpr int64_t kEnoughThreads = 8192;
+  const bool fills_threads = args.clouds.batch * args.queries >= kEnoughThreads && args.queries >= kWarpSize;
+  if (args.k <= kFewNeighbours && fills_threads && !is_worth_trees(args, kLongestThreadScan)) {
     constexpr int kThreads = 128;
     const unsigned blocks_per_cloud = blocks_for(args.queries, kThreads);
     const auto kernel = args.k == 1   ? scan_nearest_kernel<Real, 1>

@@ -83,9 +83,11 @@ Two roipool_host(In points, In features, In boxes, int64_t samples, double margi
   const kernels::PoolArgs args{.dtype = kernel_dtype(pooled),
                                .batch = points.size(0),
                                .points = points.size(1),
-                               .rows = boxes.size(1) * samples,
+                               .boxes = boxes.size(1),
+                               .samples = samples,
                                .channels = features.size(2),
                                .index = index.const_data_ptr<int32_t>(),
+                               .counts = count.const_data_ptr<int64_t>(),
                                .xyz = data_or_null(xyz),
                                .features = data_or_null(values),
                                .out = pooled.mutable_data_ptr()};

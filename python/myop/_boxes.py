@@ -1,4 +1,4 @@
-"""Boxes. A 3D one is ``(x, y, z, dx, dy, dz, heading)``: centre, full sizes, and radians counter-clockwise."""
+"""Boxes. A 3D one is ``(x, y, z, dx, dy, dz, heading)``: centre, full sizes, and radians about z."""
 
 import torch
 from torch import Tensor

@@ -51,7 +51,7 @@ def ball_query(
 
 
 def group_points(features: Tensor, index: Tensor) -> Tensor:
-    """Gathers ``features`` ``[B, N, C]`` by ``index`` ``[B, M, K]``, as ``[B, M, K, C]``. -1 gathers zeros."""
+    """Gathers ``features`` ``[B, N, C]`` by ``index`` ``[B, M, K]``, as ``[B, M, K, C]``. -1 gives zeros."""
     return _group_points(features, index)
 
 

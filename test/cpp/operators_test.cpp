@@ -121,6 +121,35 @@ TEST_P(Operators, RendersARayThroughAHashGrid) {
   EXPECT_NEAR(gradient(opacity.sum(), table).sum().item<float>(), 0.367879, 1e-5);
 }
 
+TEST_P(Operators, SamplesSearchesAndGathersPoints) {
+  const auto xs = at::tensor({1.0F, -1.0F, 0.0F, 0.75F}, floats()).view({1, 4, 1}).requires_grad_();
+  const auto points = xs * at::tensor({1.0F, 0.0F, 0.0F}, floats());
+  const auto picks = myop::farthest_point_sample(points, 2);
+  const auto centres = myop::group_points(points, picks.unsqueeze(2)).squeeze(2);
+  EXPECT_EQ(myop::ball_query(points, centres, 0.5, 2)[0][1][1].item<int64_t>(), -1);
+  const auto [dist2, index] = myop::knn(points, centres, 2);
+  EXPECT_EQ(myop::interpolate_points(xs, index, dist2)[0][0].item<float>(), 0.75 * 0.0625);
+  EXPECT_EQ(gradient(dist2.sum(), xs)[0][2].item<float>(), 2);
+}
+
+TEST_P(Operators, PoolsAndSuppressesBoxes) {
+  const auto boxes = at::tensor({0, 0, 0, 2, 2, 2, 0, 1, 0, 1, 2, 2, 2, 0}).to(floats()).view({2, 7});
+  const auto scores = at::tensor({0.1F, 0.9F}, floats());
+  EXPECT_NEAR(myop::box_iou_bev(boxes, boxes)[0][1].item<float>(), 1.0 / 3, 1e-6);
+  EXPECT_NEAR(myop::box_iou3d(boxes, boxes)[0][1].item<float>(), 1.0 / 7, 1e-6);
+  EXPECT_EQ(myop::nms_bev(boxes, scores, 0.25).item<int64_t>(), 1);
+  EXPECT_EQ(myop::nms3d(boxes, scores, 0.25).numel(), 2);
+  EXPECT_EQ(myop::nms(boxes.narrow(1, 1, 4), scores, 0.25).item<int64_t>(), 1);
+
+  const auto point = at::full({1, 1, 3}, -0.5, floats());
+  EXPECT_EQ(myop::points_in_boxes(point, boxes.unsqueeze(0)).sum().item<int64_t>(), 1);
+  EXPECT_EQ(std::get<0>(myop::roipool3d(point, point, boxes.unsqueeze(0), 4)).sum().item<float>(), -12);
+}
+
+TEST_P(Operators, FindsAnEdge) {
+  EXPECT_EQ(myop::sobel(at::tensor({0.0F, 1.0F}, floats()).view({1, 2})).min().item<float>(), 4);
+}
+
 TEST_P(Operators, BadArgumentsThrow) {
   try {
     myop::trilinear(at::zeros({4, 7, 2}, floats()), at::zeros({4, 3}, floats()));

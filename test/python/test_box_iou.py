@@ -84,7 +84,7 @@ def test_the_order_of_the_boxes_changes_no_bit(device, iou):
 
 
 def hard_pairs(count, dtype):
-    """Boxes that are equal, touching, nested or parallel but for 1e-9 to 0.1, up to kilometres from the origin."""
+    """Equal, touching, nested or parallel but for 1e-9 to 0.1, and up to kilometres from the origin."""
 
     def powers(low, high, *shape):
         return 10 ** (low + (high - low) * torch.rand(count, *shape, dtype=torch.float64))

@@ -4,7 +4,9 @@ import re
 import runpy
 
 import pytest
+import torch
 
+import myop
 from bench import report
 from helpers import ROOT
 
@@ -29,6 +31,26 @@ def test_links(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\(([^):#]+)[)#]", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_conversion_of_camera_boxes():
+    (code,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/moving-from-pointnet2.md").read_text(), re.DOTALL
+    )
+    guide = {}
+    exec(code, guide)
+    boxes = torch.cat(
+        [30 * torch.randn(50, 3), 1 + 4 * torch.rand(50, 3), 3 * torch.randn(50, 1)], 1
+    ).double()
+    height, width, length, ry = boxes[:, 3:, None].unbind(1)
+    # KITTI's development kit puts a box at +-l/2, from 0 to -h and +-w/2, and turns that about y.
+    unit = 1.5 * (2 * torch.rand(3, 50, 200, dtype=torch.float64) - 1)
+    x, y, z = unit[0] * length / 2, (unit[1] - 1) * height / 2, unit[2] * width / 2
+    points = (
+        torch.stack([x * ry.cos() + z * ry.sin(), y, z * ry.cos() - x * ry.sin()], 2) + boxes[:, None, :3]
+    )
+    inside = myop.points_in_boxes(guide["points_from_camera"](points), guide["from_camera"](boxes)[:, None])
+    assert torch.equal(inside[:, 0], unit.abs().amax(0) <= 1)
 
 
 def test_tables_are_those_of_the_results():

@@ -7,7 +7,9 @@ import torch
 
 import myop
 from bench.timing import peak_bytes
+from box_rows import random_boxes
 from helpers import NEEDS_CUDA, deterministic
+from myop import reference
 
 pytestmark = pytest.mark.parametrize(
     "device", [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=NEEDS_CUDA)]
@@ -202,3 +204,81 @@ def test_march_rays(device):
     t_starts, t_ends, ray_ids, offsets = myop.march_rays(origins, directions, full, box, 2**-20)
     assert offsets[-1] == 2**31 + 2**20
     assert (t_starts[2**31], t_ends[-1], ray_ids[-1]) == (0, 1, 2048)
+
+
+@pytest.mark.parametrize("channels", [63, 64])
+def test_gathering_points(device, channels):
+    count = 2**31 // channels + 100
+    features = torch.zeros(1, count, channels, dtype=torch.float16, device=device)
+    tail = features[:, -3:].normal_().clone()
+    index = torch.full((1, count, 1), -1, dtype=torch.int32, device=device)
+    index[0, -3:, 0] = torch.arange(count - 3, count)
+    assert torch.equal(myop.group_points(features, index)[:, -3:, 0], tail)
+
+    weights = torch.ones(1, count, 1, device=device, requires_grad=True)
+    out = myop.interpolate_points(features.requires_grad_(device == "cuda"), index, weights)
+    out.backward(features.detach())
+    assert torch.equal(out[:, -3:], tail)
+    torch.testing.assert_close(weights.grad[:, -3:, 0], tail.float().square().sum(2))
+    assert device == "cpu" or torch.equal(features.grad[:, -3:], tail)
+
+
+def test_searches_with_long_results(device):
+    points = torch.rand(1, 40, 3, device=device)
+    queries = torch.rand(1, 2**16 + 3, 3, device=device)
+    expected = myop.ball_query(points, queries[:, -3:], 0.5, 2**15)
+    assert torch.equal(myop.ball_query(points, queries, 0.5, 2**15)[:, -3:], expected)
+    if device == "cuda":
+        for large, small in zip(
+            myop.knn(points, queries, 2**15), myop.knn(points, queries[:, -3:], 2**15), strict=True
+        ):
+            assert torch.equal(large[:, -3:], small)
+
+
+def test_millions_of_points(device):
+    points = torch.randn(1, 5_000_000, 3, device=device) * torch.randn(1, 5_000_000, 1, device=device).exp()
+    assert torch.equal(myop.farthest_point_sample(points, 300), reference.farthest_point_sample(points, 300))
+    cloud, queries = points[:, :1_000_000], points[:, -1_000_000:]
+    few = slice(None, None, 50_000)
+    assert torch.equal(myop.knn(cloud, queries, 8)[1][:, few], reference.knn(cloud, queries[:, few], 8)[1])
+    assert torch.equal(
+        myop.ball_query(cloud, queries, 0.1, 8)[:, few], reference.ball_query(cloud, queries[:, few], 0.1, 8)
+    )
+
+
+def test_boxes(device):
+    boxes = random_boxes(46_400, spread=100).to(device, torch.float32).requires_grad_()
+    overlaps = myop.box_iou_bev(boxes.detach().flip(0), boxes)
+    assert torch.equal(overlaps[-9:], myop.box_iou_bev(boxes[:9].flip(0), boxes))
+    (grad,) = torch.autograd.grad(overlaps, boxes, overlaps.detach())
+    del overlaps
+    few = myop.box_iou_bev(boxes.detach(), boxes[:9])
+    torch.testing.assert_close(grad[:9], torch.autograd.grad(few, boxes, few.detach())[0][:9])
+
+    boxes = boxes.detach()[None]
+    points = boxes[..., :3]
+    assert torch.equal(
+        myop.points_in_boxes(points, boxes)[:, -9:], myop.points_in_boxes(points, boxes[:, -9:])
+    )
+    points, features = points.half(), torch.randn(1, 46_400, 125, dtype=torch.float16, device=device)
+    pooled = myop.roipool3d(points, features.requires_grad_(), boxes, 364)[0]
+    small = myop.roipool3d(points, features, boxes[:, -9:], 364)[0]
+    assert torch.equal(pooled[:, -9:], small)
+    grads = [torch.zeros_like(pooled), torch.ones_like(small)]
+    grads[0][:, -9:] = 1
+    assert torch.equal(
+        *(
+            torch.autograd.grad(out, features, grad)[0]
+            for out, grad in zip((pooled, small), grads, strict=True)
+        )
+    )
+
+
+def test_sobel(device):
+    image = torch.zeros(2**21 + 9, 1024, dtype=torch.float16, device=device)
+    image[-4:].normal_()
+    found = []
+    for rows in (image.requires_grad_(), image[-9:].detach().requires_grad_()):
+        out = myop.sobel(rows)
+        found.append([out[-9:].clone(), torch.autograd.grad(out, rows, out.detach())[0][-9:].clone()])
+    assert all(map(torch.equal, *found))

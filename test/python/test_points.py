@@ -140,6 +140,17 @@ def test_many_queries_get_the_answers_of_a_few(device, kind, k):
     )
 
 
+@for_clouds
+@for_reals
+@pytest.mark.parametrize(("size", "k"), [(2, 3), (37, 1), (37, 2), (1100, 4)])
+def test_many_queries_among_few_points(device, kind, dtype, size, k):
+    points, queries = (CLOUDS[kind](2, count).to(device, dtype) for count in (size, 4100))
+    lengths = torch.tensor([size, size // 3], device=device)
+    few = slice(-99, None)
+    found = [result[:, few] for result in myop.knn(points, queries, k, lengths)]
+    assert_equal(found, reference.knn(points, queries[:, few], k, lengths))
+
+
 @given(
     batch=st.integers(0, 3),
     size=st.integers(0, 300),

@@ -1,4 +1,4 @@
-"""The interface of ``pointnet2_ops.pointnet2_utils``: features are ``[B, C, N]``, and indices int32, never -1."""
+"""The interface of pointnet2_ops' module: features are ``[B, C, N]``, and indices are int32 and never -1."""
 
 import math
 
@@ -75,7 +75,7 @@ def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
 
 
 def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Tensor:
-    """Indices ``[B, M, nsample]`` into ``xyz``, padded with the first of each ball, or with 0 if it is empty."""
+    """Indices ``[B, M, nsample]`` into ``xyz``, padded with each ball's first, or with 0 if it is empty."""
     return _padded_with_first(myop.ball_query(xyz, new_xyz, radius, nsample))
 
 
@@ -105,7 +105,7 @@ class BallQuery:
 
 
 class QueryAndGroup(nn.Module):
-    """Groups the points in a ball around each centre: their offsets from it if ``use_xyz``, then their features."""
+    """Groups the points around each centre: their offsets from it if ``use_xyz``, then their features."""
 
     def __init__(self, radius: float, nsample: int, use_xyz: bool = True) -> None:
         super().__init__()

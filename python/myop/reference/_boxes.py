@@ -30,7 +30,7 @@ def roipool3d(
 
 
 def _clipped(polygons: Tensor, axis: int, sign: int, reach: Tensor) -> Tensor:
-    """The part of each convex polygon [P, V, 2] with sign * coordinate <= reach (Sutherland and Hodgman 1974).
+    """Each convex polygon [P, V, 2], cut to sign * coordinate <= reach (Sutherland and Hodgman 1974).
 
     It has one more vertex, and repeats its first in the places that it does not need.
     """
