@@ -11,24 +11,6 @@ namespace myop::kernels {
 constexpr int kBoxValues = 7;
 
 template <class Real>
-MYOP_INLINE Real smaller(Real a, Real b) {
-#ifdef __CUDA_ARCH__
-  return min(a, b);
-#else
-  return a < b ? a : b;
-#endif
-}
-
-template <class Real>
-MYOP_INLINE Real larger(Real a, Real b) {
-#ifdef __CUDA_ARCH__
-  return max(a, b);
-#else
-  return a > b ? a : b;
-#endif
-}
-
-template <class Real>
 MYOP_INLINE bool all_finite(const Real* values, int count) {
   bool finite = true;
   for (int i = 0; i < count; ++i) finite &= std::abs(values[i]) <= std::numeric_limits<Real>::max();

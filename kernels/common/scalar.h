@@ -49,6 +49,25 @@ MYOP_INLINE A rounded_product(A a, A b) {
 #endif
 }
 
+// One instruction on either device. `a` may be NaN, and is then ignored.
+template <class A>
+MYOP_INLINE A smaller(A a, A b) {
+#ifdef __CUDA_ARCH__
+  return min(a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
+template <class A>
+MYOP_INLINE A larger(A a, A b) {
+#ifdef __CUDA_ARCH__
+  return max(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
+
 // Calls `body`, a lambda of the form []<class T>() {...}, with the type that `dtype` names.
 template <class Body>
 void dispatch_floating(DType dtype, const Body& body) {

@@ -60,25 +60,6 @@ MYOP_INLINE Value distance2(const Position<Value>& a, const Position<Value>& b) 
   return length2<Value>(a[0] - b[0], a[1] - b[1], a[2] - b[2]);
 }
 
-// The lesser and the greater. `b` may be NaN, and is then ignored.
-template <class Real>
-MYOP_INLINE Real lesser(Real a, Real b) {
-#ifdef __CUDA_ARCH__
-  return min(a, b);
-#else
-  return b < a ? b : a;
-#endif
-}
-
-template <class Real>
-MYOP_INLINE Real greater(Real a, Real b) {
-#ifdef __CUDA_ARCH__
-  return max(a, b);
-#else
-  return b > a ? b : a;
-#endif
-}
-
 // What is known of a group of points without looking at them.
 template <class Real>
 struct alignas(16) Region {
@@ -94,10 +75,10 @@ struct alignas(16) Region {
   MYOP_INLINE void add(const Region& other) {
     MYOP_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
-      low[axis] = lesser(low[axis], other.low[axis]);
-      high[axis] = greater(high[axis], other.high[axis]);
+      low[axis] = smaller(other.low[axis], low[axis]);
+      high[axis] = larger(other.high[axis], high[axis]);
     }
-    least_index = lesser(least_index, other.least_index);
+    least_index = smaller(other.least_index, least_index);
   }
   MYOP_INLINE void add(const CloudPoint<Real>& point) { add(Region{point.at, point.index, point.at}); }
 
@@ -108,14 +89,14 @@ struct alignas(16) Region {
     Position<Real> gap;
     MYOP_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
-      gap[axis] = p[axis] - lesser(greater(p[axis], low[axis]), high[axis]);
+      gap[axis] = p[axis] - smaller(high[axis], larger(low[axis], p[axis]));
     }
     return length2(gap[0], gap[1], gap[2]);
   }
 
   // Likewise, none has a greater one.
   MYOP_INLINE Real reach2(const Position<Real>& p) const {
-    const auto reach = [&](int axis) { return greater(p[axis] - low[axis], high[axis] - p[axis]); };
+    const auto reach = [&](int axis) { return larger(high[axis] - p[axis], p[axis] - low[axis]); };
     return length2(reach(0), reach(1), reach(2));
   }
 };

@@ -30,7 +30,7 @@ __device__ Frame<Real> frame_of(const Real* xyz, int32_t length) {
     Frame<Real> frame{};
     for (int axis = 0; axis < 3; ++axis) {
       frame.centre[axis] = region.low[axis] / 2 + region.high[axis] / 2;
-      frame.side = greater(frame.side, kRoom * region.side(axis));
+      frame.side = larger(kRoom * region.side(axis), frame.side);
     }
     frames[this_warp()] = frame;
   }
@@ -81,7 +81,7 @@ __global__ void curve_keys_kernel(Clouds<Real> clouds, unsigned blocks_per_cloud
     MYOP_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
       const Real place = (point.at[axis] - frame.centre[axis]) * scale + cells / 2;
-      cell[axis] = static_cast<uint32_t>(lesser(greater(Real{0}, place), cells - 1));
+      cell[axis] = static_cast<uint32_t>(smaller(cells - 1, larger(place, Real{0})));
     }
     const uint64_t head = 2 * cloud + (point.index == kNoPoint);
     keys[cloud * clouds.size + i] = head << 3 * bits | hilbert_key(cell, bits);
