@@ -128,7 +128,6 @@ struct RoiPoolGradient : Gradient<RoiPoolGradient> {
     auto [pooled, count] = RoiPool::call_below_autograd(points, features, boxes, samples, margin);
     context->save_for_backward({points, boxes});
     context->saved_data["margin"] = margin;
-    context->mark_non_differentiable({count});
     return {pooled, count};
   }
   static variable_list backward(AutogradContext* context, const variable_list& grads) {

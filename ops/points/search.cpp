@@ -97,7 +97,6 @@ struct KnnGradient : Gradient<KnnGradient> {
   static variable_list forward(AutogradContext* context, In points, In queries, int64_t k, Maybe lengths) {
     auto [dist2, index] = Knn::call_below_autograd(points, queries, k, lengths);
     context->save_for_backward({points, queries, index});
-    context->mark_non_differentiable({index});
     return {dist2, index};
   }
   static variable_list backward(AutogradContext* context, const variable_list& grads) {

@@ -81,7 +81,7 @@ def test_compiled_autograd(row, device):
     inputs = row.inputs(device)
     expected = derivatives(row.call, inputs, 1)[-len(row.floats) :]
     leaves = dict(zip(row.names, as_leaves(inputs), strict=True))
-    outputs = as_tuple(row.call(*leaves.values()))
+    outputs = [out for out in as_tuple(row.call(*leaves.values())) if out.is_floating_point()]
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager", fullgraph=True)):
         torch.autograd.backward(outputs, noise_like(outputs, seed=0))
     for name, grad in zip(row.floats, expected, strict=True):
