@@ -6,6 +6,8 @@
 // continuous.
 #pragma once
 
+#include <array>
+
 #include "kernels/boxes/shapes_math.h"
 
 namespace myop::kernels {
@@ -51,10 +53,11 @@ MYOP_INLINE Real covered_from_above(const Cuboid<Real>& a, const Cuboid<Real>& b
   const Real vx = -pose.sin * b.half_y / a.half_x;
   const Real vy = pose.cos * b.half_y / a.half_y;
 
-  const Real x0 = cx - ux - vx, x1 = cx + ux - vx, x2 = cx + ux + vx, x3 = cx - ux + vx;
-  const Real y0 = cy - uy - vy, y1 = cy + uy - vy, y2 = cy + uy + vy, y3 = cy - uy + vy;
-  const Real area = (clamped_edge_integral(x0, y0, x1, y1) + clamped_edge_integral(x2, y2, x3, y3)) +
-                    (clamped_edge_integral(x1, y1, x2, y2) + clamped_edge_integral(x3, y3, x0, y0));
+  const std::array x{cx - ux - vx, cx + ux - vx, cx + ux + vx, cx - ux + vx};
+  const std::array y{cy - uy - vy, cy + uy - vy, cy + uy + vy, cy - uy + vy};
+  const auto edge = [&](int from, int to)
+                        MYOP_INLINE_LAMBDA { return clamped_edge_integral(x[from], y[from], x[to], y[to]); };
+  const Real area = (edge(0, 1) + edge(2, 3)) + (edge(1, 2) + edge(3, 0));
 
   // The integral of boxes that lie apart cancels only up to rounding. A separating axis makes it exactly 0.
   const auto room = [cos = std::abs(pose.cos), sin = std::abs(pose.sin)](Real half, Real along, Real across,

@@ -105,7 +105,8 @@ void mark_inside(Backend, const BoxedClouds<Real>& clouds, bool* inside) {
 }
 
 template <class Backend, class Real>
-void list_inside(Backend, const BoxedClouds<Real>& clouds, int32_t samples, int32_t* index, int64_t* counts) {
+void list_inside(Backend, const BoxedClouds<Real>& clouds, int32_t samples, int32_t* index,
+                 int64_t* counts) {  // NOLINT(*-non-const-parameter): the lambda writes to it
   const int64_t tasks = clouds.batch * BoxBand<Real>::per_cloud(clouds);
   parallel_queue(tasks, clouds.batch * clouds.boxes * (clouds.points / 4 + samples), [&](int64_t task) {
     const BoxBand<Real> band(clouds, task);

@@ -81,19 +81,18 @@ struct alignas(16) Cuboid {
   }
 };
 
-// Where another box lies in a box's own frame.
+// Where a box lies in another's frame.
 template <class Real>
 struct Pose {
   Real x, y, cos, sin;
 };
 
 template <class Real>
-MYOP_INLINE Pose<Real> pose_of(const Cuboid<Real>& other, const Cuboid<Real>& frame) {
-  const double dx = double{other.x} - frame.x;
-  const double dy = double{other.y} - frame.y;
+MYOP_INLINE Pose<Real> pose_of(const Cuboid<Real>& box, const Cuboid<Real>& frame) {
+  const double dx = double{box.x} - frame.x;
+  const double dy = double{box.y} - frame.y;
   return {Real(dx * frame.cos + dy * frame.sin), Real(dy * frame.cos - dx * frame.sin),
-          Real(other.cos * frame.cos + other.sin * frame.sin),
-          Real(other.sin * frame.cos - other.cos * frame.sin)};
+          Real(box.cos * frame.cos + box.sin * frame.sin), Real(box.sin * frame.cos - box.cos * frame.sin)};
 }
 
 // A 3D box with its margin, for asking which points it holds.

@@ -96,7 +96,7 @@ class KdTree {
     constexpr int kSamples = 15;
     std::array<Point, kSamples> samples;
     Region<Real> region = Region<Real>::empty();
-    for (int i = 0; i < kSamples; ++i) region.add(samples[i] = points[count * (2 * i + 1) / (2 * kSamples)]);
+    for (int i = 0; i < kSamples; ++i) region.add(samples[i] = points[count * (2 * i + 1) / 2 / kSamples]);
     int axis = 0;
     for (int other = 1; other < 3; ++other) axis = region.side(other) > region.side(axis) ? other : axis;
     const auto before = [axis](const Point& a, const Point& b) {

@@ -1,6 +1,7 @@
 // Searches that look at every point, for jobs that take less time than building a tree.
 #pragma once
 
+#include "kernels/common/pack.cuh"
 #include "kernels/common/warp.cuh"
 #include "kernels/points/clouds_math.h"
 
@@ -66,6 +67,35 @@ __global__ void __launch_bounds__(kBlockSize)
   }
 }
 
+// Hands a warp a cloud's points, one to a lane, and NaN beyond its end. It loads ahead, because a job of few
+// queries has no other warps to hide the wait.
+template <class Real>
+class PointStream {
+ public:
+  __device__ PointStream(const Real* xyz, int32_t length) : xyz_(xyz), length_(length) { load(this_lane()); }
+
+  __device__ bool has_more() const { return index_ - this_lane() < length_; }
+
+  __device__ __forceinline__ CloudPoint<Real> take() {
+    const CloudPoint<Real> point{next_, index_};
+    load(index_ + kWarpSize);
+    return point;
+  }
+
+ private:
+  __device__ __forceinline__ void load(int32_t index) {
+    constexpr int32_t kAhead = 4 * kWarpSize;
+    index_ = index;
+    next_ = index < length_ ? position_at(xyz_, index) : CloudPoint<Real>::none().at;
+    if (index + kAhead < length_) prefetch(xyz_ + int64_t{3} * (index + kAhead));
+  }
+
+  const Real* xyz_;
+  int32_t length_;
+  int32_t index_;
+  Position<Real> next_;
+};
+
 constexpr int kBallsPerWarp = 4;
 
 // A warp loads each point once for several queries. Points come in the order of the result.
@@ -88,20 +118,16 @@ __global__ void __launch_bounds__(kBlockSize)
     centres[q] = position_at(args.xyz, first_row + (exists(q) ? q : 0));
     found[q] = exists(q) ? 0 : most;
   }
-  const Real* xyz = args.clouds.points(cloud);
-  const auto load = [&](int32_t i) { return i < length ? position_at(xyz, i) : CloudPoint<Real>::none().at; };
-  Position<Real> next = load(this_lane());
   bool wanting = true;
-  for (int32_t i = this_lane(); wanting && i - this_lane() < length; i += kWarpSize) {
-    const Position<Real> point = next;
-    next = load(i + kWarpSize);
+  for (PointStream<Real> stream(args.clouds.points(cloud), length); wanting && stream.has_more();) {
+    const CloudPoint<Real> point = stream.take();
     wanting = false;
     MYOP_UNROLL
     for (int q = 0; q < kBallsPerWarp; ++q) {
-      const bool inside = distance2(point, centres[q]) < radius2;
+      const bool inside = distance2(point.at, centres[q]) < radius2;
       const uint32_t hits = lanes_where(inside);
       const int32_t place = found[q] + rank_among(hits);
-      if (inside && place < most) args.index[(first_row + q) * args.k + place] = i;
+      if (inside && place < most) args.index[(first_row + q) * args.k + place] = point.index;
       found[q] += __popc(hits);
       wanting |= found[q] < most;
     }

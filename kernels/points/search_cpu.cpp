@@ -42,7 +42,7 @@ struct InBall {
 template <class Key>
 class Shortlist {
  public:
-  Shortlist(int64_t size, Key none) : keys_(size), none_(none) {}
+  Shortlist(int64_t size, Key none) : keys_(size), none_(std::move(none)) {}
 
   void clear() {
     count_ = 0;

@@ -77,12 +77,9 @@ struct Search {
   }
 
   __device__ __forceinline__ void scan(const Clouds<Real>& clouds) {
-    const int32_t length = clouds.length(cloud);
-    auto next = CloudPoint<Real>::read(clouds.points(cloud), this_lane(), length);
-    for (int32_t first = 0; first < length; first += kWarpSize) {
-      const CloudPoint<Real> point = next;
-      next = CloudPoint<Real>::read(clouds.points(cloud), first + kWarpSize + this_lane(), length);
-      offer(point);
+    for (PointStream<Real> stream(clouds.points(cloud), clouds.length(cloud)); stream.has_more();) {
+      const CloudPoint<Real> point = stream.take();
+      offer(is_finite(point.at) ? point : CloudPoint<Real>::none());
     }
   }
 };
@@ -126,9 +123,9 @@ void search(Cuda cuda, const SearchArgs<Real>& args, const CloudTrees<Real>& tre
       <<<blocks, kBlockSize, 0, cuda.stream>>>(args, trees, AnyDivisor(args.queries), rule);
 }
 
-// Building the trees takes a dozen launches. `longest` is the cloud that one scan gets through in that time.
+// Building the trees takes a dozen launches. `longest` is the cloud that the scans get through in that time.
 template <class Real>
-bool is_worth_trees(const SearchArgs<Real>& args, int32_t longest) {
+bool is_worth_trees(const SearchArgs<Real>& args, int64_t longest) {
   constexpr int32_t kSmallCloud = 512;
   constexpr double kFewPairs = 1 << 26;
   const int32_t size = args.clouds.size;
@@ -158,7 +155,7 @@ void nearest_points(Backend cuda, const SearchArgs<Real>& args, Real* dist2, Wor
                                       : scan_nearest_kernel<Real, kFewNeighbours>;
     kernel<<<blocks_for(args.clouds.batch * blocks_per_cloud, 1), kThreads, 0, cuda.stream>>>(
         args, blocks_per_cloud, dist2);
-  } else if (is_worth_trees(args, kLongestWarpScan)) {
+  } else if (is_worth_trees(args, kLongestWarpScan / ceil_div<int64_t>(args.k, kWarpSize))) {
     search<true>(cuda, args, build_trees(cuda, args.clouds, workspace), Nearest<Real>{dist2});
   } else {
     search<false>(cuda, args, {}, Nearest<Real>{dist2});
