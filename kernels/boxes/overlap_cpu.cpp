@@ -9,14 +9,13 @@ namespace {
 constexpr int64_t kWorkPerPair = 128;
 
 // Calls body(row, its box, the boxes of the columns), on several threads.
-template <class Real, class Body>
+template <class Shape, class Real, class Body>
 void for_each_row(const BoxPairs<Real>& pairs, const Body& body) {
-  ShapeList<Cuboid<Real>> columns;
-  for (int64_t i = 0; i < pairs.columns; ++i)
-    columns.add(Cuboid<Real>::read(pairs.b + i * kBoxValues, pairs.flat));
+  ShapeList<Shape> columns;
+  for (int64_t i = 0; i < pairs.columns; ++i) columns.add(Shape::read(pairs.b + i * kBoxValues, pairs.flat));
   parallel_for(pairs.rows, pairs.columns + kWorkPerPair, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      body(row, Cuboid<Real>::read(pairs.a + row * kBoxValues, pairs.flat), columns);
+      body(row, Shape::read(pairs.a + row * kBoxValues, pairs.flat), columns);
     }
   });
 }
@@ -32,7 +31,7 @@ void box_iou(Backend, const BoxPairs<Real>& pairs, Real* out, Workspace&) {
       }
     });
   }
-  for_each_row(pairs, [&](int64_t row, const Cuboid<Real>& box, const auto& columns) {
+  for_each_row<Cuboid<Real>>(pairs, [&](int64_t row, const auto& box, const auto& columns) {
     Real* line = out + row * pairs.columns;
     std::fill_n(line, pairs.columns, 0);
     columns.any_overlap(
@@ -55,13 +54,17 @@ void box_iou_backward(Backend, const BoxPairs<Real>& pairs, const Real* grad, bo
       }
     });
   }
-  for_each_row(pairs, [&](int64_t row, const Cuboid<Real>& box, const auto& columns) {
+  for_each_row<Cuboid<double>>(pairs, [&](int64_t row, const auto& box, const auto& columns) {
+    const auto scale = [&](int64_t column) {
+      return grad[transposed ? column * pairs.rows + row : row * pairs.columns + column];
+    };
     BoxGradient sum{};
-    columns.any_near(box, 0, [&](int64_t column) {
-      const Real scale = grad[transposed ? column * pairs.rows + row : row * pairs.columns + column];
-      if (scale != 0) add_iou_gradient(sum, scale, box.widened(), columns[column].widened(), pairs.flat);
-      return false;
-    });
+    columns.any_overlap(
+        box, 0, [&](int64_t column) { return scale(column) != 0; },
+        [&](int64_t column, double overlap) {
+          add_iou_gradient(sum, scale(column), box, columns[column], overlap, pairs.flat);
+          return false;
+        });
     store_gradient(out + row * kBoxValues, sum);
   });
 }

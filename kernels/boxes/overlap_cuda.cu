@@ -69,8 +69,9 @@ __global__ void __launch_bounds__(kGradientWarps* kWarpSize)
                const Real scale =
                    pair.exists ? grad[transposed ? column * pairs.rows + row : row * pairs.columns + column]
                                : 0;
-               if (scale != 0)
-                 add_iou_gradient(sum, scale, own.widened(), b.shapes[column].widened(), pairs.flat);
+               if (scale == 0) return false;
+               const Cuboid<double> other = b.shapes[column].widened();
+               add_iou_gradient(sum, scale, own.widened(), other, iou(own.widened(), other), pairs.flat);
                return false;
              });
   }

@@ -31,10 +31,9 @@ struct EdgeSpan {
   }
 };
 
-// Adds `scale` times the gradient to `own`, which is seen from above if flat.
+// Adds `scale` times the gradient to `own`, which is seen from above if flat. `overlap` is their IoU.
 MYOP_INLINE void add_iou_gradient(BoxGradient& sum, double scale, const Cuboid<double>& own,
-                                  const Cuboid<double>& other, bool flat) {
-  const double overlap = iou(own, other);
+                                  const Cuboid<double>& other, double overlap, bool flat) {
   if (overlap == 0) return;
   const double dz = own.z - other.z;
   const double height =
@@ -99,7 +98,7 @@ MYOP_INLINE void gradient_of_values(Real* out, Real grad, const Real* own, const
   const auto second = Cuboid<double>::read(other, flat);
   BoxGradient gradient{};
   if (grad != 0 && first.outline().meets(second.outline()))
-    add_iou_gradient(gradient, grad, first, second, flat);
+    add_iou_gradient(gradient, grad, first, second, iou(first, second), flat);
   store_gradient(out, gradient);
 }
 

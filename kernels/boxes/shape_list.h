@@ -68,25 +68,8 @@ class ShapeList {
     shapes_.push_back(shape);
   }
 
-  // Calls stop(place) for the boxes from `first` on whose outlines meet the shape's, until it returns true.
-  template <class Stop>
-  MYOP_INLINE bool any_near(const Shape& shape, int64_t first, const Stop& stop) const {
-    using V = Vec<Real>;
-    const Rectangle<Real> outline = shape.outline();
-    uint32_t wanted = UINT32_MAX << first % kLanes;
-    for (int64_t group = first / kLanes, end = std::ssize(groups_); group < end;
-         ++group, wanted = UINT32_MAX) {
-      const auto side = [&](int64_t which) { return V::loadu(groups_[group].data() + which * kLanes); };
-      const V meets = (side(0) <= V(outline.x2)) & (side(1) <= V(outline.y2)) & (side(2) >= V(outline.x1)) &
-                      (side(3) >= V(outline.y1));
-      for (uint32_t lanes = lanes_where(meets) & wanted; lanes != 0; lanes &= lanes - 1) {
-        if (stop(group * kLanes + std::countr_zero(lanes))) return true;
-      }
-    }
-    return false;
-  }
-
-  // Likewise stop(place, IoU), for those near boxes for which counts(place) holds.
+  // Calls stop(place, IoU) until it returns true, for the boxes from `first` on whose outlines meet the
+  // shape's and for which counts(place) holds.
   template <class Counts, class Stop>
   bool any_overlap(const Shape& shape, int64_t first, const Counts& counts, const Stop& stop) const {
     Places places;
@@ -109,6 +92,24 @@ class ShapeList {
 
  private:
   static constexpr int64_t kLanes = Vec<Real>::size();
+
+  // Likewise stop(place), for all whose outlines meet it.
+  template <class Stop>
+  MYOP_INLINE bool any_near(const Shape& shape, int64_t first, const Stop& stop) const {
+    using V = Vec<Real>;
+    const Rectangle<Real> outline = shape.outline();
+    uint32_t wanted = UINT32_MAX << first % kLanes;
+    for (int64_t group = first / kLanes, end = std::ssize(groups_); group < end;
+         ++group, wanted = UINT32_MAX) {
+      const auto side = [&](int64_t which) { return V::loadu(groups_[group].data() + which * kLanes); };
+      const V meets = (side(0) <= V(outline.x2)) & (side(1) <= V(outline.y2)) & (side(2) >= V(outline.x1)) &
+                      (side(3) >= V(outline.y1));
+      for (uint32_t lanes = lanes_where(meets) & wanted; lanes != 0; lanes &= lanes - 1) {
+        if (stop(group * kLanes + std::countr_zero(lanes))) return true;
+      }
+    }
+    return false;
+  }
 
   std::vector<Shape> shapes_;
   std::vector<std::array<Real, 4 * kLanes>> groups_;  // of outlines, side by side, padded with NaN

@@ -91,8 +91,12 @@ template <class Real>
 MYOP_INLINE Pose<Real> pose_of(const Cuboid<Real>& box, const Cuboid<Real>& frame) {
   const double dx = double{box.x} - frame.x;
   const double dy = double{box.y} - frame.y;
+  // The cosine comes from the chord between the headings, so that it is exactly 1 for equal ones.
+  const double chord_x = box.cos - frame.cos;
+  const double chord_y = box.sin - frame.sin;
   return {Real(dx * frame.cos + dy * frame.sin), Real(dy * frame.cos - dx * frame.sin),
-          Real(box.cos * frame.cos + box.sin * frame.sin), Real(box.sin * frame.cos - box.cos * frame.sin)};
+          Real(1 - (chord_x * chord_x + chord_y * chord_y) / 2),
+          Real(box.sin * frame.cos - box.cos * frame.sin)};
 }
 
 // A 3D box with its margin, for asking which points it holds.

@@ -27,6 +27,13 @@ def test_a_box_equals_itself_however_it_is_written(device, iou):
     assert overlaps.max() <= 1
 
 
+@for_both
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_any_box_with_itself_gives_exactly_1(device, iou, dtype):
+    boxes = random_boxes(2000).to(device, dtype)
+    assert (iou(boxes, boxes, aligned=True) == 1).all()
+
+
 def test_two_squares_by_hand(device):
     a = torch.tensor([[1, 0.5, 0, 2, 2, 1, 0]], device=device, requires_grad=True)
     b = torch.tensor([[0, 0, 0.5, 2, 2, 1, 0]], device=device)
