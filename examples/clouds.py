@@ -1,6 +1,7 @@
 """Point clouds for the examples: a LiDAR sweep from a file, or the stereo cloud in scikit-image's wheel."""
 
 import argparse
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from rgbd import STEREO_CENTRE, STEREO_FOCAL_LENGTH, ImageError, stereo_image
 
 # KITTI stores x, y, z and reflectance. nuScenes adds the laser's number.
 COLUMNS = {"kitti": 4, "nuscenes": 5}
+STEREO_TILT = math.radians(15)  # by which that camera looks down at its floor
 
 
 class CloudError(ValueError):
@@ -49,17 +51,18 @@ def stereo_cloud() -> Cloud:
     rows, columns = image.depth[0].isfinite().nonzero().unbind(1)
     left, up = STEREO_CENTRE[0] - columns, STEREO_CENTRE[1] - rows
     rays = torch.stack([torch.full_like(up, STEREO_FOCAL_LENGTH), left, up], 1) / STEREO_FOCAL_LENGTH
-    xyz = image.depth[0, rows, columns, None] * rays
+    cos, sin = math.cos(STEREO_TILT), math.sin(STEREO_TILT)
+    xyz = (
+        image.depth[0, rows, columns, None] * rays @ torch.tensor([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]])
+    )
     return Cloud(image.name, xyz, image.colour[:, rows, columns].T.contiguous(), is_sweep=False)
 
 
 def _guess_columns(floats: np.ndarray) -> int:
     """A size may suit both layouts, so nuScenes is told by its fifth column: whole numbers, and small."""
-    if len(floats) % 5 == 0:
-        lasers = floats[4::5]
-        if np.all((lasers == lasers.round()) & (lasers >= 0) & (lasers < 256)):
-            return COLUMNS["nuscenes"]
-    return COLUMNS["kitti"]
+    lasers = floats[4::5][np.isfinite(floats[4::5])]
+    numbered = len(lasers) > 0 and np.all((lasers == lasers.round()) & (lasers >= 0) & (lasers < 256))
+    return COLUMNS["nuscenes" if numbered else "kitti"]
 
 
 def load_sweep(path: Path, layout: str | None = None) -> Cloud:
@@ -77,7 +80,7 @@ def load_sweep(path: Path, layout: str | None = None) -> Cloud:
     rows = floats.reshape(-1, columns)[:, :4]
     rows = rows[np.isfinite(rows).all(1)]
     if len(rows) == 0:
-        raise CloudError("it holds no points")
+        raise CloudError("it holds no finite points")
     if not 1e-3 < np.median(np.abs(rows[:, :3])) < 1e4 or (rows[:, 3] < 0).mean() > 0.01:
         raise CloudError(
             f"read as rows of {columns} float32 numbers, it does not hold metres and reflectance"

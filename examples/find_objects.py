@@ -114,8 +114,9 @@ def draw(cloud: Cloud, centres: Tensor, boxes: Tensor, path: Path) -> None:
         xlabel="x, m",
         ylabel="y, m",
     )
-    reach = float(np.quantile(np.hypot(x - x.mean(), y - y.mean()), 0.97)) + 1e-3
-    axes.set(xlim=(x.mean() - reach, x.mean() + reach), ylim=(y.mean() - reach, y.mean() + reach))
+    middle_x, middle_y = np.median(x), np.median(y)
+    reach = float(np.quantile(np.hypot(x - middle_x, y - middle_y), 0.97)) + 1e-3
+    axes.set(xlim=(middle_x - reach, middle_x + reach), ylim=(middle_y - reach, middle_y + reach))
     axes.set(aspect="equal", facecolor="black")
     figure.savefig(path, dpi=100)
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from clouds import CloudError, load_sweep
+from clouds import CloudError, load_sweep, stereo_cloud
 from helpers import ROOT, run_python
 
 
@@ -29,6 +29,12 @@ def test_learns_the_default_cloud(tmp_path):
     assert trained > untrained + 0.3
 
 
+def test_the_default_clouds_floor_is_level():
+    pytest.importorskip("skimage", reason="needs scikit-image, from the examples extra")
+    heights = stereo_cloud().xyz[:, 2]
+    assert (heights < heights.min() + 0.08).float().mean() > 0.25
+
+
 def test_learns_a_users_sweep(tmp_path, device):
     striped_ground().tofile(tmp_path / "sweep.bin")
     untrained, trained = scores(
@@ -41,9 +47,9 @@ def test_the_layout_is_told_from_the_contents(tmp_path):
     kitti = striped_ground(100)  # whose size suits both layouts
     kitti[7, 1] = np.nan
     kitti.tofile(tmp_path / "kitti.bin")
-    np.column_stack([kitti * [1, 1, 1, 255], np.arange(100) % 32]).astype(np.float32).tofile(
-        tmp_path / "nu.pcd.bin"
-    )
+    nuscenes = np.column_stack([kitti * [1, 1, 1, 255], np.arange(100) % 32]).astype(np.float32)
+    nuscenes[7] = np.nan
+    nuscenes.tofile(tmp_path / "nu.pcd.bin")
     for name in ("kitti.bin", "nu.pcd.bin"):
         cloud = load_sweep(tmp_path / name)
         np.testing.assert_array_equal(cloud.xyz, np.delete(kitti, 7, 0)[:, :3])
@@ -59,12 +65,13 @@ def test_real_sweeps(data_folder, name, points):
     ("content", "message"),
     [
         (None, "cannot be read"),
-        (b"", "holds no points"),
+        (b"", "holds no finite points"),
         (striped_ground().tobytes()[:-3], "not rows of 4 float32"),
+        (np.ones((21, 5), np.float32).tobytes()[:-4], "not rows of 5 float32"),
         (striped_ground().astype(np.float64).tobytes(), "does not hold metres"),
         (b"1.0 2.0 3.0 0.5\n" * 100, "does not hold metres"),
     ],
-    ids=["missing", "empty", "truncated", "float64", "text"],
+    ids=["missing", "empty", "truncated", "truncated nuScenes", "float64", "text"],
 )
 def test_an_unusable_file_says_why(tmp_path, content, message):
     if content is not None:
