@@ -185,20 +185,26 @@ template <class Backend, class Real>
 void points_in_balls(Backend, const SearchArgs<Real>& args, Real radius2, Workspace&) {
   constexpr int64_t kLeastLeaf = 128;
   constexpr int64_t kPrefixPerNeighbour = 16;
+  constexpr int32_t kGrowth = 8;
   const Clouds<Real>& clouds = args.clouds;
   const InBall<Real> rule{radius2};
 
-  // A large ball is filled by a cloud's first few points, and needs no tree.
+  // A search looks into most of a ball, but one that holds many points is filled by the cloud's first. So the
+  // balls that are still open are tried on longer and longer prefixes, of which the first needs no tree.
   const int64_t enough = std::max(kPrefixPerNeighbour * args.k, clouds.size / args.queries);
-  const int32_t prefix = 2 * enough >= clouds.size ? clouds.size : static_cast<int32_t>(enough);
+  int32_t prefix = 2 * enough >= clouds.size ? clouds.size : static_cast<int32_t>(enough);
   search(args, build_trees(clouds, prefix, prefix), rule, kEveryRow);
   const auto is_open = [&](int64_t row) { return args.index[(row + 1) * args.k - 1] < 0; };
-  int64_t open = 0;
-  for (int64_t row = 0; prefix < clouds.size && row < clouds.batch * args.queries; ++row)
-    open += is_open(row);
-  if (open == 0) return;
-  const int64_t leaf_size = leaf_size_for(clouds.size, ceil_div(open, clouds.batch), kLeastLeaf);
-  search(args, build_trees(clouds, leaf_size), rule, is_open);
+  while (prefix < clouds.size) {
+    int64_t open = 0;
+    for (int64_t row = 0; row < clouds.batch * args.queries; ++row) open += is_open(row);
+    if (open == 0) return;
+    int32_t longer = clouds.size;
+    while (longer / kGrowth / kGrowth >= prefix) longer /= kGrowth;
+    prefix = longer;
+    const int64_t leaf_size = leaf_size_for(prefix, ceil_div(open, clouds.batch), kLeastLeaf);
+    search(args, build_trees(clouds, leaf_size, prefix), rule, is_open);
+  }
 }
 
 template <class Backend, class Real>
