@@ -66,10 +66,12 @@ def test_scores_and_labels_keep_their_precision(device):
     assert myop.nms(boxes, scores, 0.5, torch.tensor([0, 0, 2**32], device=device)).tolist() == [1, 2]
 
 
-def test_a_chain_in_which_each_box_decides_the_next(device):
-    left = torch.arange(2500.0, device=device)
+# The long one would keep racecheck busy for minutes.
+@pytest.mark.parametrize("count", [70, pytest.param(2500, marks=pytest.mark.slow)])
+def test_a_chain_in_which_each_box_decides_the_next(device, count):
+    left = torch.arange(float(count), device=device)
     boxes = torch.stack([left, 0 * left, left + 4, 0 * left + 1], 1)
-    assert myop.nms(boxes, -left, 0.5).tolist() == list(range(0, 2500, 2))
+    assert myop.nms(boxes, -left, 0.5).tolist() == list(range(0, count, 2))
 
 
 @pytest.mark.parametrize(("count", "spread"), [(100, 2), (1024, 99), (1025, 5), (9000, 10), (12_000, 100)])

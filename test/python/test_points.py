@@ -51,10 +51,11 @@ def assert_equal(actual, expected):
 
 def assert_samples_match(points, count, lengths=None):
     """The reference rounds as the kernels do, so in the same type nothing may differ."""
-    assert_equal(
-        myop.farthest_point_sample(points, count, lengths),
-        reference.farthest_point_sample(points, count, lengths),
+    # Its thousands of launches would take minutes under compute-sanitizer.
+    expected = reference.farthest_point_sample(
+        points.cpu(), count, lengths if lengths is None else lengths.cpu()
     )
+    assert_equal(myop.farthest_point_sample(points, count, lengths).cpu(), expected)
 
 
 def assert_searches_match(points, queries, k, radius, lengths=None):
