@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch.jit._builtins import _register_builtin
 
+from myop import _onnx
+
 
 @dataclass(frozen=True)
 class BuildInfo:
@@ -85,8 +87,9 @@ def _load() -> None:
 def operator(name: str) -> Callable[..., Any]:
     """``torch.ops.myop.<name>`` with its overload already chosen, which saves a fifth of a small call."""
     _load()
-    overload: Callable[..., Any] = getattr(torch.ops.myop, name).default
+    overload = getattr(torch.ops.myop, name).default
     script_as_operator(overload, name)
+    _onnx.add_rule(overload)
     return overload
 
 

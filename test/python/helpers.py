@@ -1,4 +1,5 @@
 import contextlib
+import io
 import os
 import subprocess
 import sys
@@ -14,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILT_WITH_CUDA = bool(_library.build_info().cuda_architectures)
 HAS_CUDA = BUILT_WITH_CUDA and torch.cuda.is_available()
 NEEDS_CUDA = pytest.mark.skipif(not HAS_CUDA, reason="needs a GPU and a CUDA build")
+HAS_TORCHSCRIPT = hasattr(torch.jit, "load")
+NEEDS_TORCHSCRIPT = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this torch has no TorchScript")
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -137,10 +140,24 @@ def tf32():
         torch.backends.cudnn.allow_tf32 = False
 
 
-def run(*command, cwd=None, **environment):
+def reloaded_script(function):
+    """Scripted, saved and loaded. The test is skipped on a torch that cannot."""
+    if not HAS_TORCHSCRIPT:
+        pytest.skip(NEEDS_TORCHSCRIPT.kwargs["reason"])
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(function), file)
+    return torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+def run(*command, cwd=None, input=None, **environment):
     """Runs a program that must succeed, and returns what it printed."""
     result = subprocess.run(
-        [str(word) for word in command], cwd=cwd, env=os.environ | environment, capture_output=True, text=True
+        [str(word) for word in command],
+        cwd=cwd,
+        env=os.environ | environment,
+        input=input,
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout

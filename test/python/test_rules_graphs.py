@@ -1,24 +1,18 @@
 """Common rules: TorchScript, torch.compile, torch.export and torch.func."""
 
+import functools
 import io
 
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 
 import myop
-from helpers import as_leaves, as_tuple, assert_close, derivatives, noise_like
+from graphs import Model, export, varying_dims
+from helpers import as_leaves, as_tuple, assert_close, derivatives, noise_like, reloaded_script
 from operators import for_rows
-
-
-class Model(torch.nn.Module):
-    def __init__(self, row):
-        super().__init__()
-        self.row = row
-
-    def forward(self, inputs):
-        return self.row.call(*inputs)
 
 
 @pytest.fixture(autouse=True)
@@ -37,19 +31,6 @@ def assert_same_derivatives(function, row, inputs):
         assert_close(ours, expected)
 
 
-def varying_dims(row):
-    """For each argument, the dimensions that follow the number of points."""
-    pairs = zip(row.make(37).values(), row.make(50).values(), strict=True)
-    return [[dim for dim in range(a.dim()) if a.shape[dim] != b.shape[dim]] for a, b in pairs]
-
-
-def export(row, device):
-    """Exports with every size that follows the number of points left dynamic."""
-    inputs = row.inputs(device, count=37)
-    shapes = [dict.fromkeys(dims, torch.export.Dim.DYNAMIC) for dims in varying_dims(row)]
-    return torch.export.export(Model(row), (inputs,), dynamic_shapes=(shapes,))
-
-
 @for_rows()
 def test_opcheck(row, device):
     inputs = as_leaves(row.inputs(device), row.order > 0)
@@ -58,9 +39,7 @@ def test_opcheck(row, device):
 
 @for_rows()
 def test_script_save_and_load(row, device):
-    file = io.BytesIO()
-    torch.jit.save(torch.jit.script(getattr(myop, row.name)), file)
-    loaded = torch.jit.load(io.BytesIO(file.getvalue()))
+    loaded = reloaded_script(getattr(myop, row.name))
     assert f"myop::{row.name}" in str(loaded.graph)
     # The executor optimises a graph after it has profiled it.
     for _ in range(3):
@@ -87,6 +66,13 @@ def test_compiled_autograd(row, device):
     for name, grad in zip(row.floats, expected, strict=True):
         if name not in row.stepwise:
             assert_close(leaves[name].grad, grad)
+
+
+@for_rows(lambda row: row.order > 0)
+def test_activation_checkpointing(row, device):
+    assert_same_derivatives(
+        functools.partial(checkpoint, row.call, use_reentrant=False), row, row.inputs(device)
+    )
 
 
 @for_rows()
