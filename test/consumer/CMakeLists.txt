@@ -5,8 +5,7 @@ project(myop_consumer LANGUAGES CXX)
 
 find_package(myop 0.1 REQUIRED)
 
-add_executable(call_operator call_operator.cpp)
-target_link_libraries(call_operator PRIVATE myop::myop)
-
-add_executable(load_only load_only.cpp)
-target_link_libraries(load_only PRIVATE myop::myop)
+foreach(program call_operator run_package run_script)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE myop::myop)
+endforeach()

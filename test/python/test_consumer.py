@@ -1,5 +1,6 @@
-"""Builds test/consumer, an outside C++ application, against the installed package."""
+"""Builds test/consumer, an outside C++ application, and runs a model of each family in it."""
 
+import functools
 import os
 import shutil
 import sys
@@ -8,52 +9,86 @@ from pathlib import Path
 import pytest
 import torch
 
+import models
 import myop
-from helpers import ROOT, run
-
-
-class Model(torch.nn.Module):
-    def forward(self, feats, points):
-        centre = myop.trilinear_grid(feats.view(2, 2, 2, 1), points, padding="border")
-        return myop.myrelu(myop.mymul(myop.trilinear(feats, points), centre))
+from helpers import NEEDS_TORCHSCRIPT, ROOT, assert_close, run
+from record_release import RELEASES
 
 
 @pytest.fixture(scope="session")
-def build(tmp_path_factory):
+def program(tmp_path_factory):
+    """From a program's name to its path. Each is built when it is first asked for."""
     cmake = shutil.which("cmake", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     if cmake is None:
         pytest.skip("needs CMake")
     folder = tmp_path_factory.mktemp("consumer")
-    torch.jit.script(Model()).save(folder / "model.pt")
     # A staged build does not lie beside torch, and may come from another machine.
     paths = [
         f"-DCMAKE_PREFIX_PATH={myop.cmake_prefix_path()}",
         f"-DMYOP_TORCH_ROOT={Path(torch.__file__).parent}",
     ]
     # Some distributions link this way by default, and it drops a library that the program does not call.
-    run(
-        cmake,
-        "-S",
-        ROOT / "test" / "consumer",
-        "-B",
-        folder,
-        *paths,
-        "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--as-needed",
-    )
-    run(cmake, "--build", folder, "--parallel", 2)
-    return folder
+    as_needed = "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--as-needed"
+    run(cmake, "-S", ROOT / "test" / "consumer", "-B", folder, *paths, as_needed)
+
+    @functools.cache
+    def build(name):
+        run(cmake, "--build", folder, "--target", name)
+        loaded = [line.split()[0] for line in run("ldd", folder / name).splitlines()]
+        assert "libmyop.so" in loaded
+        assert not [library for library in loaded if "python" in library]
+        return folder / name
+
+    return build
 
 
-def test_call_gradient_and_model(build, device):
-    printed = run(build / "call_operator", build / "model.pt", device)
-    assert printed == "value 3.5\ngradient 2 1 0.5\nmodel 12.25\n"
+def _to_line(tensor):
+    words = ["float" if tensor.is_floating_point() else "long", tensor.dim(), *tensor.shape]
+    return " ".join(map(str, words + tensor.flatten().tolist())) + "\n"
 
 
-def test_a_program_that_only_loads_a_model(build, device):
-    assert run(build / "load_only", build / "model.pt", device) == "model 12.25\n"
+def _from_line(line):
+    kind, dims, *words = line.split()
+    values = torch.tensor(list(map(float, words[int(dims) :])), dtype=getattr(torch, kind))
+    return values.view(list(map(int, words[: int(dims)])))
 
 
-def test_no_python_is_loaded(build):
-    loaded = [line.split()[0] for line in run("ldd", build / "call_operator").splitlines()]
-    assert "libmyop.so" in loaded
-    assert not [name for name in loaded if "python" in name]
+def assert_gives(command, inputs, outputs):
+    lines = run(*command, input="".join(map(_to_line, inputs))).splitlines()
+    for ours, expected in zip(map(_from_line, lines), outputs, strict=True):
+        assert_close(ours, expected)
+
+
+def assert_runs_like(model, command):
+    for size in models.OTHER_SIZES:
+        inputs = model.inputs(size)
+        assert_gives(command, inputs, model.cpu()(*inputs))
+
+
+def test_call_and_gradient(program, device):
+    assert run(program("call_operator"), device) == "value 3.5\ngradient 2 1 0.5\n"
+
+
+@NEEDS_TORCHSCRIPT
+@models.for_models()
+def test_torchscript(program, kind, device, tmp_path):
+    model = kind().eval()
+    torch.jit.script(model).save(tmp_path / "model.pt")
+    assert_runs_like(model, [program("run_script"), tmp_path / "model.pt", device])
+
+
+@pytest.mark.parametrize(
+    "path", sorted(RELEASES.glob("*/*.pt")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_torchscript_of_a_release(program, path):
+    """libtorch still loads these where Python's torch no longer can."""
+    case = torch.load(path.with_suffix(".pth"))
+    assert_gives([program("run_script"), path, "cpu"], case["inputs"], case["outputs"])
+
+
+@pytest.mark.slow
+@models.for_models()
+def test_aotinductor(program, kind, device, tmp_path):
+    model, path = kind().to(device).eval(), str(tmp_path / "model.pt2")
+    torch._inductor.aoti_compile_and_package(models.export(model, device), package_path=path)
+    assert_runs_like(model, [program("run_package"), path, device])

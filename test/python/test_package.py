@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import myop
-from helpers import ROOT, run, run_python
+from helpers import HAS_TORCHSCRIPT, ROOT, run, run_python
 from myop import _library
 
 WITHOUT_THE_PACKAGE = """
@@ -22,9 +22,12 @@ def model(feats, points):
     sampled = torch.ops.myop.trilinear_grid(feats.view(2, 2, 2, 1), points)
     return torch.ops.myop.trilinear(corners, points) + sampled
 
-file = io.BytesIO()
-torch.jit.save(torch.jit.script(model), file)
-for function in model, torch.jit.load(io.BytesIO(file.getvalue())), torch.compile(model, fullgraph=True):
+functions = [model, torch.compile(model, fullgraph=True)]
+if hasattr(torch.jit, "load"):
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(model), file)
+    functions.append(torch.jit.load(io.BytesIO(file.getvalue())))
+for function in functions:
     feats = torch.arange(8.0, device=sys.argv[2]).view(1, 8, 1).requires_grad_()
     points = torch.zeros(1, 3, device=sys.argv[2], requires_grad=True)
     out = function(feats, points)
@@ -65,7 +68,9 @@ def test_another_torch_is_refused_with_the_cure(monkeypatch):
 def test_load_library_alone_is_enough(device, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(WITHOUT_THE_PACKAGE)
-    assert run_python(script, myop.library_path(), device) == "21.0 8.0 [[16.0, 8.0, 4.0]]\n" * 3
+    assert run_python(script, myop.library_path(), device) == "21.0 8.0 [[16.0, 8.0, 4.0]]\n" * (
+        2 + HAS_TORCHSCRIPT
+    )
 
 
 @pytest.fixture
@@ -105,7 +110,7 @@ def test_install_from_a_wheel(environment, tmp_path):
     cmake = shutil.which("cmake", path=Path(sys.executable).parent) or "cmake"
     prefix = run(environment, "-c", "import myop; print(myop.cmake_prefix_path())", PYTHONPATH="").strip()
     run(cmake, "-S", ROOT / "test" / "consumer", "-B", tmp_path / "consumer", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run(cmake, "--build", tmp_path / "consumer", "--target", "load_only")
+    run(cmake, "--build", tmp_path / "consumer", "--target", "run_package")
 
 
 @pytest.mark.slow
