@@ -1,6 +1,7 @@
 """Trains a radiance field on posed photographs, or on its own renderings of an MRI scan.
 
 Every eighth view is held out, and scored at the end. Ctrl-C stops early, and --resume goes on.
+Under torchrun, each process trains on rays of its own.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
+import team
 from cameras import to_world
 from field import Field, Settings
 from options import add_device_option, choose_device
@@ -46,9 +48,12 @@ def train(trainer: Trainer, steps: float, seconds: float, checkpoint: Path) -> N
     # The step under way is finished first, so that the checkpoint is consistent.
     usual = signal.signal(signal.SIGINT, lambda number, _: stops.append(number))
     saved_at = progress.seconds
-    with tqdm(total=100, desc="Training", bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}") as bar:
-        while (done := max(progress.steps / steps, progress.seconds / seconds)) < 1 and not stops:
+    stopped = False
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+    with tqdm(total=100, desc="Training", bar_format=layout, disable=not team.leads()) as bar:
+        while (done := max(progress.steps / steps, progress.seconds / seconds)) < 1 and not stopped:
             error = trainer.step(done)
+            stopped = any(team.greatest(len(stops)))
             if int(100 * done) > bar.n:
                 bar.set_postfix_str(
                     f"step {progress.steps}, {trainer.rays} rays, {psnr(error):.1f} dB", refresh=False
@@ -57,11 +62,13 @@ def train(trainer: Trainer, steps: float, seconds: float, checkpoint: Path) -> N
             if progress.seconds > saved_at + SECONDS_PER_SAVE:
                 trainer.save(checkpoint)
                 saved_at = progress.seconds
-        bar.update(0 if stops else 100 - bar.n)
+        bar.update(0 if stopped else 100 - bar.n)
     trainer.save(checkpoint)
     signal.signal(signal.SIGINT, usual)
-    if stops:
-        sys.exit(f"Stopped after step {progress.steps}. --resume goes on from {checkpoint}.")
+    if stopped:
+        sys.exit(
+            f"Stopped after step {progress.steps}. --resume goes on from {checkpoint}." if team.leads() else 1
+        )
 
 
 @torch.no_grad()
@@ -129,14 +136,12 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def main() -> None:
-    args = parse_arguments()
+def run(args: argparse.Namespace, device: torch.device) -> None:
     checkpoint = args.out / "checkpoint.pt"
     if checkpoint.exists() and not (args.resume or args.restart):
         sys.exit(
             f"{checkpoint} exists. Add --resume to go on from it, --restart to replace it, or another --out."
         )
-    device = choose_device(args.device)
     torch.backends.cuda.matmul.allow_tf32 = True
     torch.manual_seed(0)
     try:
@@ -151,6 +156,8 @@ def main() -> None:
         print(f"Skipped {len(scene.missing)} frames whose image is missing, such as {scene.missing[0]}")
     size = f"{held_out[0].lens.width} x {held_out[0].lens.height}"
     print(f"{len(pixels.poses)} views of {size} to learn and {len(held_out)} held out, on {device}")
+    if team.size() > 1:
+        print(f"{team.size()} processes train together")
 
     samples = SAMPLES[device.type]
     try:
@@ -165,13 +172,22 @@ def main() -> None:
         args.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         sys.exit(f"Cannot write to {args.out}: {error}")
-    torch.manual_seed(trainer.progress.steps)
+    torch.manual_seed(trainer.progress.steps * team.size() + team.rank())
     seconds = args.seconds or (math.inf if args.steps else SECONDS[device.type])
     train(trainer, args.steps or math.inf, seconds, checkpoint)
+    if not team.leads():
+        return
 
     print(f"{trainer.progress.steps} steps took {trainer.progress.seconds:.1f} s. On the held-out views:")
     print(f"  {'Mean PSNR':<29}{score(trainer, held_out, args.out):6.2f} dB")
     print(f"Wrote renders, depth maps and {checkpoint.name} to {args.out}")
+
+
+def main() -> None:
+    args = parse_arguments()
+    device = choose_device(args.device)
+    with team.joined(device):
+        run(args, device)
 
 
 if __name__ == "__main__":

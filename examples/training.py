@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+import team
 from field import Field, Settings
 from pixels import Pixels, over
 
@@ -33,8 +34,9 @@ class Progress:
 
 class Trainer:
     def __init__(self, settings: Settings, pixels: Pixels, samples: int) -> None:
-        """A step takes as many rays as give about `samples` samples."""
+        """In a step, each process takes as many rays as give about `samples` samples."""
         self.field = Field(settings).to(pixels.colors.device)
+        self.averaging_field = team.averaging(self.field)
         self.pixels = pixels
         self.samples = samples
         self.progress = Progress()
@@ -52,11 +54,12 @@ class Trainer:
             field.grid.exclude(self.pixels.unseen, chunk=max(2**24 // len(self.pixels.poses), 1))
         elif progress.steps % STEPS_PER_UPDATE == 0:
             field.update_grid(8 * self.samples)
+            team.share(field.grid.density, field.grid.occupancy)
         first, last = LEARNING_RATES
         self.optimizer.param_groups[0]["lr"] = first * (last / first) ** (done**2)
 
         origins, directions, pixels = self.pixels.sample(rays)
-        seen = field(origins, directions)
+        seen = self.averaging_field(origins, directions)
         # Only what is opaque can hide a random background, and only what is empty can show it.
         background = torch.rand_like(seen.color)
         error = (
@@ -66,14 +69,18 @@ class Trainer:
         (error + DISTORTION * seen.distortion.mean()).backward()
         self.optimizer.step()
 
-        rays_per_sample = rays / max(seen.lit, seen.marched / MOST_MARCHED, 1)
-        progress.rays_per_sample = min(rays_per_sample, 1.2 * progress.rays_per_sample)
+        samples, seconds = team.greatest(
+            max(seen.lit, seen.marched / MOST_MARCHED, 1), time.perf_counter() - start
+        )
+        progress.rays_per_sample = min(rays / samples, 1.2 * progress.rays_per_sample)
         progress.steps += 1
-        progress.seconds += time.perf_counter() - start
+        progress.seconds += seconds
         return error.detach()
 
     def save(self, path: Path) -> None:
         """An earlier checkpoint is replaced only once the new one is whole."""
+        if not team.leads():
+            return
         state = {
             "format": CHECKPOINT_FORMAT,
             "poses": self.pixels.poses,

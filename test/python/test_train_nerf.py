@@ -17,7 +17,7 @@ from PIL import Image  # noqa: E402
 
 import train_nerf  # noqa: E402
 from cameras import Lens, looking_at_origin, to_world  # noqa: E402
-from helpers import ROOT  # noqa: E402
+from helpers import ROOT, run_python  # noqa: E402
 from pixels import Pixels  # noqa: E402
 from views import ViewsError, load_views  # noqa: E402
 
@@ -113,6 +113,19 @@ def test_an_interrupted_run_leaves_a_checkpoint(run, tmp_path):
         child.send_signal(signal.SIGINT)
         steps = re.search(r"Stopped after step (\d+)", child.stderr.read())[1]
     assert f"\n{steps} steps" in run(scene, "--steps", 1, "--resume")
+
+
+def test_learns_under_torchrun_and_one_process_goes_on(run, tmp_path, device):
+    processes = 2 if device.type == "cpu" else min(torch.cuda.device_count(), 2)
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    example = [ROOT / "examples" / "train_nerf.py", write_scene(tmp_path), "--out", tmp_path / "out"]
+    printed = run_python(
+        *torchrun, "--nproc-per-node", processes, *example, "--steps", 40, "--device", device
+    )
+    assert printed.count("40 steps took") == 1
+    assert ("2 processes train together" in printed) == (processes == 2)
+    assert mean_psnr(printed) > 15
+    assert mean_psnr(run(tmp_path, "--steps", 40, "--resume")) == pytest.approx(mean_psnr(printed), abs=0.05)
 
 
 def test_a_wrong_checkpoint_is_refused_and_kept(run, tmp_path):
