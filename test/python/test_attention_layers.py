@@ -1,13 +1,11 @@
 """myop.nn.WindowAttention and SphereAttention."""
 
-import io
-
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import myop
-from helpers import assert_close, load_case, state_in
+from helpers import assert_close, load_case, reloaded_script, state_in
 from myop import nn, reference
 
 LAYERS = {
@@ -74,9 +72,8 @@ def test_a_partition_with_other_settings_is_refused():
 
 @for_layers
 def test_script_save_and_load(make, device):
-    layer, file = make().to(device), io.BytesIO()
-    torch.jit.save(torch.jit.script(layer), file)
-    loaded = torch.jit.load(io.BytesIO(file.getvalue()))
+    layer = make().to(device)
+    loaded = reloaded_script(layer)
     feats, xyz, batch = cloud(100, device)
     assert_trains_alike(loaded, layer, (feats, xyz, batch))
     assert_close(loaded(feats, xyz, batch, loaded.partition(xyz, batch)), layer(feats, xyz, batch))

@@ -9,7 +9,7 @@ import torch
 from torch.nn.utils import parametrizations
 
 import myop
-from helpers import assert_close, load_case
+from helpers import assert_close, load_case, reloaded_script
 from myop import nn, reference
 from myop.compat import depthconv as compat
 
@@ -108,9 +108,8 @@ def test_an_option_that_the_operator_lacks_raises(make, message):
 
 
 def test_script_save_and_load(device):
-    network, file = Network().to(device), io.BytesIO()
-    torch.jit.save(torch.jit.script(network), file)
-    assert_trains_alike(torch.jit.load(io.BytesIO(file.getvalue())), network, images(device))
+    network = Network().to(device)
+    assert_trains_alike(reloaded_script(network), network, images(device))
 
 
 def test_a_scripted_caller_may_pass_one_number_or_two():
@@ -120,7 +119,7 @@ def test_a_scripted_caller_may_pass_one_number_or_two():
         )
 
     inputs = images("cpu")
-    assert torch.equal(torch.jit.script(pool_twice)(*inputs), pool_twice(*inputs))
+    assert torch.equal(reloaded_script(pool_twice)(*inputs), pool_twice(*inputs))
 
 
 @pytest.mark.parametrize(

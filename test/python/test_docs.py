@@ -8,7 +8,7 @@ import torch
 
 import myop
 from bench import report
-from helpers import ROOT
+from helpers import HAS_TORCHSCRIPT, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -21,6 +21,8 @@ def _complete_examples():
 
 @pytest.mark.parametrize("code", list(_complete_examples()))
 def test_example_runs(code, tmp_path, monkeypatch):
+    if "torch.jit" in code and not HAS_TORCHSCRIPT:
+        pytest.skip("this torch has no TorchScript")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "example.py").write_text(code)
     assert "myop" in runpy.run_path("example.py")

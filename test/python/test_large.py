@@ -45,7 +45,7 @@ def test_trilinear(device, channels):
     out = myop.trilinear(feats.requires_grad_(), points.requires_grad_())
     found = [out, *torch.autograd.grad(out.sum(), (feats, points))]
 
-    small = myop.trilinear(*(t.requires_grad_() for t in tail))
+    small = myop.trilinear_interpolation(*(t.requires_grad_() for t in tail))
     for large, expected in zip(found, [small, *torch.autograd.grad(small.sum(), tail)], strict=True):
         assert torch.equal(large[-50:], expected)
 
@@ -119,6 +119,13 @@ def test_steps_on_pairs(device):
     assert weights.eq(16).all()
     offsets = (torch.arange(len(rows) + 1, device=device) == len(rows)).int()
     assert myop.attention_step2(weights, rows, offsets, last)[-1].eq(8).all()
+
+    table, entries = rows.new_ones(1, 3, 16, 64), last.new_zeros(1, 3)
+    assert myop.dot_prod_with_idx(rows, rows, last, last, table, table, entries).eq(192).all()
+    assert myop.dot_prod_with_idx_all(rows, rows, last, last, table, table, entries).eq(208).all()
+    assert (
+        myop.attention_step2_with_rel_pos_value(weights, rows, offsets, last, table, entries)[-1].eq(56).all()
+    )
 
 
 def test_grid(device):
@@ -246,16 +253,19 @@ def test_millions_of_points(device):
     )
 
 
-def test_boxes(device):
+@pytest.mark.parametrize("iou", [myop.box_iou_bev, myop.box_iou3d], ids=["bev", "3d"])
+def test_box_iou(device, iou):
     boxes = random_boxes(46_400, spread=100).to(device, torch.float32).requires_grad_()
-    overlaps = myop.box_iou_bev(boxes.detach().flip(0), boxes)
-    assert torch.equal(overlaps[-9:], myop.box_iou_bev(boxes[:9].flip(0), boxes))
+    overlaps = iou(boxes.detach().flip(0), boxes)
+    assert torch.equal(overlaps[-9:], iou(boxes[:9].flip(0), boxes))
     (grad,) = torch.autograd.grad(overlaps, boxes, overlaps.detach())
     del overlaps
-    few = myop.box_iou_bev(boxes.detach(), boxes[:9])
+    few = iou(boxes.detach(), boxes[:9])
     torch.testing.assert_close(grad[:9], torch.autograd.grad(few, boxes, few.detach())[0][:9])
 
-    boxes = boxes.detach()[None]
+
+def test_points_and_boxes(device):
+    boxes = random_boxes(1, 46_400, spread=100).to(device, torch.float32)
     points = boxes[..., :3]
     assert torch.equal(
         myop.points_in_boxes(points, boxes)[:, -9:], myop.points_in_boxes(points, boxes[:, -9:])

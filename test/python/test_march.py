@@ -1,6 +1,5 @@
 """What is special to ray_aabb and march_rays."""
 
-import io
 import math
 
 import pytest
@@ -9,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import myop
+from helpers import reloaded_script
 from myop import reference
 
 pytestmark = pytest.mark.kernel
@@ -147,7 +147,5 @@ def _through_torch_ops(origins, directions, occupancy, aabb):
 
 @pytest.mark.parametrize("function", [_through_the_wrapper, _through_torch_ops])
 def test_a_script_with_the_default_far_can_be_loaded(function):
-    file = io.BytesIO()
-    torch.jit.save(torch.jit.script(function), file)
     inputs = scene(0, (1, 4, 4, 4), 1)
-    torch.testing.assert_close(torch.jit.load(io.BytesIO(file.getvalue()))(*inputs), function(*inputs))
+    torch.testing.assert_close(reloaded_script(function)(*inputs), function(*inputs))

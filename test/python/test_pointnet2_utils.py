@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import myop
-from helpers import assert_close, load_case
+from helpers import assert_close, load_case, reloaded_script
 from myop.compat import pointnet2_utils as utils
 
 
@@ -63,7 +63,7 @@ def test_features_have_their_channels_first(device):
         )
 
 
-@pytest.mark.parametrize("prepare", [lambda module: module, torch.jit.script], ids=["eager", "script"])
+@pytest.mark.parametrize("prepare", [lambda module: module, reloaded_script], ids=["eager", "script"])
 def test_grouping_modules(device, prepare):
     xyz, features = torch.rand(2, 50, 3, device=device), torch.randn(2, 4, 50, device=device)
     centres = xyz[:, :6]
@@ -75,7 +75,7 @@ def test_grouping_modules(device, prepare):
     )
     assert_close(prepare(utils.QueryAndGroup(0.3, 8))(xyz, centres), offsets)
     assert_close(prepare(utils.QueryAndGroup(0.3, 8, use_xyz=False))(xyz, centres, features), grouped)
-    with pytest.raises((ValueError, torch.jit.Error), match="needs features"):
+    with pytest.raises(Exception, match="needs features"):
         prepare(utils.QueryAndGroup(0.3, 8, use_xyz=False))(xyz, centres)
 
     assert_close(prepare(utils.GroupAll())(xyz, None, features), torch.cat([xyz.mT, features], 1)[:, :, None])

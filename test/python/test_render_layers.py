@@ -1,13 +1,12 @@
 """HashGrid and OccupancyGrid."""
 
-import io
 import math
 
 import pytest
 import torch
 
 import myop
-from helpers import assert_close, load_case
+from helpers import assert_close, load_case, reloaded_script
 from myop.nn import HashGrid, OccupancyGrid
 
 BOX = (-1.0, -2, 0.1, 1, 2, 1.1)
@@ -74,9 +73,7 @@ class Field(torch.nn.Module):
 
 
 def _reloaded_script(field, rays):
-    file = io.BytesIO()
-    torch.jit.save(torch.jit.script(field), file)
-    return torch.jit.load(io.BytesIO(file.getvalue()))
+    return reloaded_script(field)
 
 
 def _exported(field, rays):

@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -19,6 +20,11 @@ def test_every_public_operator_has_a_row():
         name.removeprefix("myop::") for name in torch._C._dispatch_get_all_op_names() if "myop::" in name
     ]
     assert {name.split(".")[0] for name in names if not name.startswith("_")} == {row.name for row in TABLE}
+
+
+def test_every_operator_is_tried_beyond_2_31_elements():
+    source = "".join(path.read_text() for path in Path(__file__).parent.glob("test_large*.py"))
+    assert {row.name for row in TABLE} <= set(re.findall(r"myop\.(\w+)", source))
 
 
 @for_rows()

@@ -1,7 +1,6 @@
-"""Common rules: streams, threads, graph capture and host synchronisation."""
+"""Common rules: streams, graph capture and host synchronisation."""
 
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -52,15 +51,6 @@ def test_graph_replays_on_new_data(row, mode):
     torch._foreach_copy_(inputs, row.inputs("cuda", count=1000))
     graph.replay()
     assert_all_close(results, step(row, inputs))
-
-
-@for_rows()
-def test_calls_from_new_threads(row):
-    jobs = [row.inputs("cuda") for _ in range(4)]
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        results = list(pool.map(lambda inputs: step(row, inputs), jobs))
-    for inputs, actual in zip(jobs, results, strict=True):
-        assert_all_close(actual, step(row, inputs))
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

@@ -1,6 +1,7 @@
 """Common rules: types, gradients, layouts, sizes, bad values and repeatability."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -211,3 +212,16 @@ def test_results_do_not_depend_on_the_threads(row):
     finally:
         torch.set_num_threads(original)
     assert all(map(torch.equal, *results))
+
+
+@for_rows()
+def test_calls_from_several_threads(row, device):
+    def work(inputs):
+        return derivatives(row.call, inputs, min(row.order, 1))
+
+    jobs = [row.inputs(device, count=count) for count in (37, 2000) * 4]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(work, jobs))
+    for inputs, actual in zip(jobs, results, strict=True):
+        for ours, alone in zip(actual, work(inputs), strict=True):
+            assert_close(ours, alone)

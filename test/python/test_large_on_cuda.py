@@ -1,0 +1,87 @@
+"""More tensors beyond 2^31 elements: those that take more memory than test_large.py asks of a CPU."""
+
+import pytest
+import torch
+
+import myop
+from helpers import NEEDS_CUDA
+
+pytestmark = NEEDS_CUDA
+LIMIT = 2**31
+
+
+@pytest.fixture(autouse=True)
+def _on_a_large_gpu():
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 64 << 30:
+        pytest.skip("needs 64 GiB on the GPU")
+    with torch.device("cuda"):
+        yield
+
+
+def test_windows():
+    xyz = torch.zeros(LIMIT // 3 + 9, 3)
+    xyz[-2:] = torch.tensor([[2.5, 0.25, 0], [1.25, 0, 0.75]])
+    assert myop.window_bins(xyz, [1.0] * 3, [0.25] * 3)[-2:].tolist() == [[2, 1, 0], [1, 0, 3]]
+    order, offsets = myop.window_partition(xyz, None, [1.0] * 3)
+    assert (order[-3:] - len(xyz)).tolist() == [-3, -1, -2]
+    assert (len(xyz) - offsets[1:5]).tolist() == [2, 1, 0, 0]
+
+
+def test_precompute_all():
+    count = int(LIMIT**0.5) + 1
+    row_starts, _, queries, keys = myop.precompute_all(torch.tensor([count, 2]))
+    assert row_starts[-1] == count**2 + 4
+    assert (queries[-5:] - count).tolist() == [-1, 0, 0, 1, 1]
+    assert (keys[-5:] - count).tolist() == [-1, 0, 1, 0, 1]
+
+
+def test_segment_softmax():
+    scores = torch.zeros(LIMIT // 64 + 8, 64, dtype=torch.float16)
+    scores[-8:].normal_()
+    found = []
+    for rows in (scores.requires_grad_(), scores[-8:].detach().requires_grad_()):
+        out = myop.segment_softmax(rows, torch.arange(0, len(rows) + 1, 8))
+        found.append([out[-8:].clone(), torch.autograd.grad(out, rows, rows.detach())[0][-8:].clone()])
+    torch.testing.assert_close(*found)
+
+
+def test_ray_aabb():
+    origins, directions = torch.zeros(LIMIT // 3 + 9, 3), torch.ones(LIMIT // 3 + 9, 3)
+    origins[-1] = -2
+    t_near, t_far = myop.ray_aabb(origins, directions, torch.tensor([0.0, 0, 0, 1, 1, 1]))
+    assert (t_near[-2:].tolist(), t_far[-2:].tolist()) == ([0, 2], [1, 3])
+
+
+def test_distortion_loss():
+    weights, t = torch.zeros(LIMIT + 512), torch.zeros(LIMIT + 512)
+    weights[-512:].uniform_()
+    t[-512:] = torch.arange(512)
+    found = []
+    for part in (slice(None), slice(-512, None)):
+        leaf = weights[part].requires_grad_()
+        loss = myop.distortion_loss(leaf, t[part], t[part], torch.arange(0, len(leaf) + 1, 512))
+        found.append([loss[-1].clone(), torch.autograd.grad(loss.sum(), leaf)[0][-512:].clone()])
+    torch.testing.assert_close(*found, rtol=1e-5, atol=0)
+
+
+def test_a_batch_of_clouds():
+    points = torch.zeros(LIMIT // (3 * 1024) + 2, 1024, 3)
+    points[-1].uniform_()
+    for search in (
+        lambda clouds: myop.farthest_point_sample(clouds, 3),
+        lambda clouds: myop.knn(clouds, clouds[:, :1], 3)[1],
+        lambda clouds: myop.ball_query(clouds, clouds[:, :1], 0.3, 3),
+    ):
+        assert torch.equal(search(points)[-1:], search(points[-1:]))
+
+
+@pytest.mark.parametrize(
+    ("suppress", "box"),
+    [(myop.nms, [0, 0, 1, 1]), (myop.nms_bev, [0, 0, 0, 1, 1, 1, 0]), (myop.nms3d, [0, 0, 0, 1, 1, 1, 0])],
+    ids=["nms", "nms_bev", "nms3d"],
+)
+def test_suppression(suppress, box):
+    boxes = torch.tensor(box, dtype=torch.float32).repeat(LIMIT // len(box) + 9, 1)
+    boxes[-2:, 0] = -9
+    assert suppress(boxes, torch.zeros(len(boxes)), 0.5).tolist() == [0, len(boxes) - 2]
