@@ -1,7 +1,9 @@
 # make demo        set up, build, install and run the main example
 # make test        set up, build, install and run the tests
 # make test-built  run the tests offline against build/stage, which may come from another machine
-# make test-all    also the slow suites: sanitizers, packaging, AOTInductor
+# make test-all    also the slow suites: sanitizers, packaging, AOTInductor, ONNX, other versions of torch
+# make test-torch  build for the CPU and test on the oldest and the newest torch, each in its own environment
+# make wheel       build a wheel for the torch in use, in dist/
 # make bench       run the benchmarks
 # make lint        clang-format, ruff, mypy and clang-tidy (make format applies the first two)
 
@@ -9,7 +11,9 @@ SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
 TORCH_VERSION ?= 2.11.0
-STAGE ?= build/stage
+TORCH_VERSIONS ?= $(TORCH_VERSION) newest
+BUILD ?= build
+STAGE ?= $(BUILD)/stage
 
 # An active environment that has torch is used as it is. Otherwise everything goes into .venv.
 has_torch = $(shell $(1) -c "import importlib.util as u; print(u.find_spec('torch') and 'yes' or '')" 2>/dev/null)
@@ -32,7 +36,7 @@ CXX_FILES = $(shell find ops kernels test -name '*.cpp' -o -name '*.h' -o -name 
 TIDY_FILES ?= $(filter %.cpp,$(CXX_FILES))
 step = @printf '\n== %s\n' '$(1)'
 
-.PHONY: demo build test test-built test-all test-sanitize test-cuda-sanitize bench tools lint format clean
+.PHONY: demo build test test-built test-all test-sanitize test-cuda-sanitize test-torch wheel bench tools lint format clean
 .NOTPARALLEL:
 
 demo: EXTRAS = examples
@@ -56,11 +60,15 @@ tools: $(VENV)
 EXTRAS ?= examples,test
 build: tools
 	$(call step,Building and installing myop)
-	$(PIP) install --verbose --no-build-isolation '.[$(EXTRAS)]' -C build-dir=build/install \
+	$(PIP) install --verbose --no-build-isolation '.[$(EXTRAS)]' -C build-dir=$(BUILD)/install \
 	  -C cmake.define.MYOP_BUILD_TESTS=$(if $(findstring test,$(EXTRAS)),ON,OFF) 2>&1 \
 	  | grep --line-buffered -v -E 'already satisfied|-- (Installing|Up-to-date)'
-	@ln -sf build/install/compile_commands.json .
-	@$(call stage,build/install,$(STAGE),--strip)
+	@[ $(BUILD) != build ] || ln -sf build/install/compile_commands.json .
+	@$(call stage,$(BUILD)/install,$(STAGE),--strip)
+
+wheel: tools
+	$(call step,Building the wheel)
+	$(PIP) wheel --no-deps --no-build-isolation --wheel-dir dist -C build-dir=$(BUILD)/install .
 
 define stage
 	rm -rf $(2) && mkdir -p $(2) && cp -R python/myop $(2)/ && \
@@ -78,9 +86,17 @@ test-built:
 	$(STAGED) $(PYTHON) -m myop
 	$(STAGED) $(PYTHON) -m pytest $(ARGS)
 
-test-all: test test-sanitize test-cuda-sanitize
+test-all: test test-sanitize test-cuda-sanitize test-torch-newest
 	$(call step,Slow tests)
 	$(STAGED) $(PYTHON) -m pytest -m slow
+
+test-torch: $(TORCH_VERSIONS:%=test-torch-%)
+
+test-torch-%:
+	$(call step,torch $*)
+	python3 -m venv build/torch-$*/venv
+	build/torch-$*/venv/bin/python -m pip install --quiet --upgrade torch$(if $(filter newest,$*),,==$*) torchvision
+	CMAKE_ARGS=-DMYOP_CUDA=OFF $(MAKE) test PYTHON=$(CURDIR)/build/torch-$*/venv/bin/python BUILD=build/torch-$*
 
 # Python is not built with the sanitizers, so their runtime is preloaded; it needs libstdc++ for exceptions.
 test-sanitize: export ASAN_OPTIONS = detect_leaks=0:allocator_may_return_null=1:protect_shadow_gap=0
@@ -97,7 +113,7 @@ test-sanitize: tools
 # Without the caching allocator, each tensor is an allocation of its own whose bounds can be checked.
 # racecheck crashes in cuBLAS's kernels for sm_90 (nvjet) if they are left out, even on a plain torch.bmm.
 # Left in, they report races of their own, so only the reports that name myop count.
-CUDA_SANITIZERS ?= memcheck racecheck
+CUDA_SANITIZERS ?= memcheck racecheck initcheck
 test-cuda-sanitize:
 	$(call step,compute-sanitizer)
 	@if command -v compute-sanitizer >/dev/null && $(PYTHON) -c "import torch; exit(not torch.cuda.is_available())"; then \
