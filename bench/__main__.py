@@ -5,38 +5,16 @@ import dataclasses
 import json
 import platform
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
 import myop
-from bench import (
-    attention,
-    boxes,
-    depth,
-    hash_grid,
-    image,
-    interpolate,
-    overhead,
-    points,
-    pointwise,
-    render,
-    timing,
-)
-from bench.rows import Result, measure
-
-FAMILIES = {
-    "attention": attention.rows,
-    "boxes": boxes.rows,
-    "image": image.rows,
-    "points": points.rows,
-    "depth": depth.rows,
-    "hash_grid": hash_grid.rows,
-    "interpolate": interpolate.rows,
-    "pointwise": pointwise.rows,
-    "render": render.rows,
-    "overhead": overhead.rows,
-}
+from bench import growth, timing
+from bench.families import FAMILIES
+from bench.growth import Growth
+from bench.rows import Result, Row, measure
 
 
 def _hardware(device: torch.device) -> str:
@@ -48,15 +26,27 @@ def _hardware(device: torch.device) -> str:
     return f"{name}, {torch.get_num_threads()} threads, {torch.ops.myop._cpu_isa()}"
 
 
-def _line(result: Result) -> str:
+def _heading(of_growth: bool) -> str:
+    start = f"{'work':<60}{'step':<20}{'ms':>9}"
+    if of_growth:
+        return f"{start}{'larger':>10}{'time':>7}{'memory':>7}"
+    return f"{start}{'baseline':>10}{'ratio':>7}{'copy':>6}{'MiB':>6}  fastest baseline"
+
+
+def _line(result: Result | Growth) -> str:
+    start = f"{result.work:<60}{result.step:<20}"
+    if isinstance(result, Growth):
+        return (
+            f"{start}{result.ms[0]:>9.3f}{result.ms[1]:>10.3f}{result.of_time:>7.1f}{result.of_memory:>7.1f}"
+        )
     return (
-        f"{result.work:<60}{result.step:<20}{result.ms:>9.3f}{result.baseline_ms[result.baseline]:>10.3f}"
+        f"{start}{result.ms:>9.3f}{result.baseline_ms[result.baseline]:>10.3f}"
         f"{result.speedup:>7.2f}{result.share_of_copy:>6.0%}{result.peak_mib:>6.0f}  {result.baseline}"
         + (f", limit {result.limit_ms:.3f}" if result.limit_ms else "")
     )
 
 
-def main() -> None:
+def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
@@ -64,9 +54,35 @@ def main() -> None:
     parser.add_argument("--family", choices=FAMILIES, action="append", help="default: all")
     parser.add_argument("--only", default="", metavar="REGEX", help="rows whose 'work, step' matches")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="folder for DEVICE/FAMILY.json")
+    sizes = parser.add_mutually_exclusive_group()
+    sizes.add_argument("--scale", type=float, default=1, help="a factor for the size of each job")
+    sizes.add_argument("--growth", action="store_true", help="compare myop with itself on ten times the job")
     args = parser.parse_args()
+    if not 0 < args.scale < float("inf"):
+        parser.error("--scale must be a positive number")
+    return args
+
+
+def _results(family: str, args: argparse.Namespace, copy_rate: float) -> Iterator[Result | Growth]:
+    def wanted(row: Row) -> bool:
+        return re.search(args.only, f"{row.work}, {row.step}") is not None
 
     device = torch.device(args.device)
+    torch.manual_seed(0)
+    if not args.growth:
+        yield from (
+            measure(row, device, copy_rate) for row in FAMILIES[family](device, args.scale) if wanted(row)
+        )
+    elif family != "overhead":  # which has no size
+        yield from growth.measure(FAMILIES[family], device, wanted)
+
+
+def main() -> None:
+    args = _parse_arguments()
+    device = torch.device(args.device)
+    folder = (
+        args.out / device.type / ("growth" if args.growth else "" if args.scale == 1 else f"x{args.scale:g}")
+    )
     copy_rate = timing.copy_bytes_per_ms(device)
     setting = {
         "hardware": _hardware(device),
@@ -75,20 +91,15 @@ def main() -> None:
         "copy_gb_per_s": round(copy_rate / 1e6),
     }
     print(", ".join(f"{key}: {value}" for key, value in setting.items()))
-    columns = f"{'work':<60}{'step':<20}{'ms':>9}{'baseline':>10}{'ratio':>7}{'copy':>6}{'MiB':>6}"
-    print(columns, " fastest baseline")
+    print(_heading(args.growth))
     for family in args.family or FAMILIES:
-        torch.manual_seed(0)
-        results = []
-        for row in FAMILIES[family](device):
-            if re.search(args.only, f"{row.work}, {row.step}"):
-                results.append(measure(row, device, copy_rate))
-                print(_line(results[-1]), flush=True)
-        if results:
-            path = args.out / device.type / f"{family}.json"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            record = {**setting, "rows": [dataclasses.asdict(result) for result in results]}
-            path.write_text(json.dumps(record, indent=1) + "\n")
+        rows = []
+        for result in _results(family, args, copy_rate):
+            print(_line(result), flush=True)
+            rows.append(dataclasses.asdict(result))
+        if rows:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{family}.json").write_text(json.dumps({**setting, "rows": rows}, indent=1) + "\n")
 
 
 if __name__ == "__main__":

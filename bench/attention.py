@@ -1,6 +1,7 @@
 """Rows for window attention and the steps on pairs. Backward means every gradient."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -12,6 +13,12 @@ from bench.attention_baselines import Attend
 from bench.rows import Row, Step, every_gradient, forward
 from bench.sweeps import Scene
 from myop import reference
+
+
+def _on_first_call(prepare: Callable[[], Attend]) -> Attend:
+    """A baseline's indices are large, and not every run uses the baselines."""
+    prepared = functools.cache(prepare)
+    return lambda *inputs: prepared()(*inputs)
 
 
 def _both_steps(
@@ -43,7 +50,7 @@ def with_tables(scene: Scene) -> tuple[Attend, list[Tensor]]:
 
 def _rows_with_tables(scene: Scene) -> Iterator[Row]:
     attend, inputs = with_tables(scene)
-    padded = baselines.padded_with_tables(scene, len(inputs[-1]))
+    padded = _on_first_call(lambda: baselines.padded_with_tables(scene, len(inputs[-1])))
     yield from _both_steps(
         f"attention, tables, {scene.name}", attend, {"padded windows": padded}, inputs, scene.features()
     )
@@ -52,32 +59,15 @@ def _rows_with_tables(scene: Scene) -> Iterator[Row]:
 def _rows_without_tables(scene: Scene) -> Iterator[Row]:
     offsets = scene.partition[1]
     on_gpu = offsets.is_cuda
-    theirs = (
-        {"FlexAttention": baselines.flex(offsets)}
-        if on_gpu
-        else {"padded SDPA": baselines.padded_sdpa(offsets)}
-    )
+    name, prepare = ("FlexAttention", baselines.flex) if on_gpu else ("padded SDPA", baselines.padded_sdpa)
     *inputs, grad = (scene.features(torch.bfloat16 if on_gpu else torch.float32) for _ in range(4))
     yield from _both_steps(
         f"attention, plain, {scene.name}",
         lambda q, k, v: myop.window_attention(q, k, v, offsets),
-        theirs,
+        {name: _on_first_call(lambda: prepare(offsets))},
         inputs,
         grad,
     )
-
-
-def _row_of_growth(scene: Scene) -> Row:
-    """Its baseline is the scene by itself, so a ratio of 0.1 is linear growth."""
-    larger = scene.repeated(10)
-    attend, inputs = with_tables(scene)
-    grad = scene.features()
-    tenfold = [rows.repeat(10, 1, 1) for rows in inputs[:3]] + inputs[3:]
-    once = every_gradient(attend, inputs, grad)
-    ours = every_gradient(with_tables(larger)[0], tenfold, grad.repeat(10, 1, 1))
-    baseline = {"a tenth of the points": once}
-    work = f"attention, tables, {larger.name}"
-    return Row(work, "forward + backward", ours, baseline, 120 * grad.nbytes, lambda: once().repeat(10, 1, 1))
 
 
 def _rows_on_pairs(scene: Scene) -> Iterator[Row]:
@@ -128,13 +118,16 @@ def _rows_of_geometry(scene: Scene) -> Iterator[Row]:
     )
 
 
-def rows(device: torch.device) -> Iterator[Row]:
+def rows(device: torch.device, scale: float) -> Iterator[Row]:
     if not sweeps.are_there("attention"):
         return
-    scenes = [sweeps.scene(stage, spherical, device) for stage in sweeps.HEADS for spherical in (False, True)]
+    scenes = [
+        sweeps.scene(stage, spherical, device).scaled(scale)
+        for stage in sweeps.HEADS
+        for spherical in (False, True)
+    ]
     for make_rows in (_rows_with_tables, _rows_without_tables):
         for scene in [*scenes, scenes[3].with_head_size(32), scenes[3].with_head_size(64)]:
             yield from make_rows(scene)
-    yield _row_of_growth(scenes[2])
     yield from _rows_on_pairs(scenes[0])
     yield from _rows_of_geometry(scenes[0])

@@ -11,7 +11,7 @@ from torch import Tensor
 import myop
 from bench import boxes_baselines as eager
 from bench import sweeps
-from bench.rows import Row, forward, forward_backward
+from bench.rows import Row, forward, forward_backward, scaled, scaled_batch
 
 OBJECTS = 200
 CAR = (3.9, 1.6, 1.56)
@@ -29,14 +29,14 @@ def proposals(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
     return boxes.to(device), (torch.randperm(count) / count).to(device)
 
 
-def _pooling_rows(device: torch.device) -> Iterator[Row]:
-    points = sweeps.clouds(8, 16_384).to(device)
-    features = torch.randn(8, 16_384, 128, device=device)
-    boxes = proposals(8 * 128, device)[0].view(8, 128, 7)
+def _pooling_rows(batch: int, count: int, device: torch.device) -> Iterator[Row]:
+    points = sweeps.clouds(batch, 16_384).to(device)
+    features = torch.randn(batch, 16_384, 128, device=device)
+    boxes = proposals(batch * count, device)[0].view(batch, count, 7)
     # The matrix product is not exact, and one point at a box's surface moves all that follow it.
     row = functools.partial(Row, tolerance=0.1)
     yield row(
-        "points_in_boxes 8 x 16,384, 128 boxes",
+        f"points_in_boxes {batch} x 16,384, {count} boxes",
         "forward",
         forward(myop.points_in_boxes, points, boxes),
         {"matmul": forward(eager.inside, points, boxes)},
@@ -49,7 +49,7 @@ def _pooling_rows(device: torch.device) -> Iterator[Row]:
     def theirs(features: Tensor) -> Tensor:
         return eager.pool(points, features, boxes, SAMPLES)
 
-    work, name = "roipool3d 8 x 16,384 x 128, 128 boxes", "matmul + index_select"
+    work, name = f"roipool3d {batch} x 16,384 x 128, {count} boxes", "matmul + index_select"
     grad = torch.randn_like(ours(features))
     yield row(work, "forward", forward(ours, features), {name: forward(theirs, features)}, grad.nbytes)
     yield row(
@@ -61,10 +61,10 @@ def _pooling_rows(device: torch.device) -> Iterator[Row]:
     )
 
 
-def _iou_rows(device: torch.device) -> Iterator[Row]:
-    boxes = proposals(4096, device)[0]
-    work, name = "box_iou_bev 4,096 x 4,096", "eager on near pairs"
-    grad = torch.randn(4096, 4096, device=device)
+def _iou_rows(count: int, device: torch.device) -> Iterator[Row]:
+    boxes = proposals(count, device)[0]
+    work, name = f"box_iou_bev {count:,} x {count:,}", "eager on near pairs"
+    grad = torch.randn(count, count, device=device)
     yield Row(
         work,
         "forward",
@@ -99,10 +99,11 @@ def _nms_rows(count: int, device: torch.device) -> Iterator[Row]:
     yield row(myop.nms_bev, "eager in rounds", eager.nms_bev, boxes)
 
 
-def rows(device: torch.device) -> Iterator[Row]:
+def rows(device: torch.device, scale: float) -> Iterator[Row]:
     if not sweeps.are_there("boxes"):
         return
-    yield from _pooling_rows(device)
-    yield from _iou_rows(device)
+    batch, rest = scaled_batch(8, scale)
+    yield from _pooling_rows(batch, scaled(128, rest), device)
+    yield from _iou_rows(scaled(4096, scale**0.5), device)
     for count in (9000, 50_000):
-        yield from _nms_rows(count, device)
+        yield from _nms_rows(scaled(count, scale), device)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import myop
-from bench.rows import Row, compiled, every_gradient, forward
+from bench.rows import Row, compiled, every_gradient, forward, scaled, scaled_batch
 from myop import reference
 
 Function = Callable[..., Tensor]
@@ -66,11 +66,11 @@ def _shifted_views(depth: Tensor, layer: Layer) -> Function:
     """The fastest form in PyTorch: nine scaled views side by side, times the weights."""
 
     def convolve(input: Tensor, weight: Tensor) -> Tensor:
-        scaled = _scaled_views(input, depth, layer)
+        views = _scaled_views(input, depth, layer)
         if layer.groups > 1:
-            terms = [view * tap for view, tap in zip(scaled, weight.flatten(1).T, strict=True)]
+            terms = [view * tap for view, tap in zip(views, weight.flatten(1).T, strict=True)]
             return sum(terms[1:], terms[0]).permute(0, 3, 1, 2)
-        return (torch.cat(scaled, 3) @ weight.permute(0, 2, 3, 1).flatten(1).T).permute(0, 3, 1, 2)
+        return (torch.cat(views, 3) @ weight.permute(0, 2, 3, 1).flatten(1).T).permute(0, 3, 1, 2)
 
     return convolve
 
@@ -94,10 +94,12 @@ def _both_steps(
         yield Row(work, step, ours_step, others, passes * one_pass, tolerance=2e-3, limit=limit_step)
 
 
-def _convolution_rows(layer: Layer, setting: str, device: torch.device) -> Iterator[Row]:
-    input = _features((BATCH, layer.inputs, layer.side, layer.side), setting, device)
+def _convolution_rows(layer: Layer, setting: str, device: torch.device, scale: float) -> Iterator[Row]:
+    batch, rest = scaled_batch(BATCH, scale)
+    layer = replace(layer, side=scaled(layer.side, rest**0.5))
+    input = _features((batch, layer.inputs, layer.side, layer.side), setting, device)
     weight = _features((layer.outputs, layer.inputs // layer.groups, 3, 3), setting, device) / 32
-    depth = torch.rand(BATCH, 1, layer.side, layer.side, device=device)
+    depth = torch.rand(batch, 1, layer.side, layer.side, device=device)
     options = (None, layer.stride, layer.dilation, layer.dilation, layer.groups)
     yield from _both_steps(
         f"depthconv {layer}, {setting}",
@@ -108,32 +110,34 @@ def _convolution_rows(layer: Layer, setting: str, device: torch.device) -> Itera
     )
 
 
-def _pooling_rows(setting: str, device: torch.device) -> Iterator[Row]:
-    depth = torch.rand(BATCH, 1, 53, 53, device=device)
+def _pooling_rows(setting: str, device: torch.device, scale: float) -> Iterator[Row]:
+    batch, rest = scaled_batch(BATCH, scale)
+    side = scaled(53, rest**0.5)
+    depth = torch.rand(batch, 1, side, side, device=device)
 
     def plain(input: Tensor) -> Tensor:
         return reference.depth_avg_pool(input, depth, 3, 1, 1)
 
     yield from _both_steps(
-        f"depth_avg_pool 512 at 53^2, {setting}",
+        f"depth_avg_pool 512 at {side}^2, {setting}",
         lambda input: myop.depth_avg_pool(input, depth, 3, 1, 1),
         {"compiled": compiled(plain)} if device.type == "cuda" else {"eager": plain},
         lambda input: functional.avg_pool2d(input, 3, 1, 1),
-        [_features((BATCH, 512, 53, 53), setting, device)],
+        [_features((batch, 512, side, side), setting, device)],
     )
 
 
-def rows(device: torch.device) -> Iterator[Row]:
+def rows(device: torch.device, scale: float) -> Iterator[Row]:
     # The baseline's matrix product gets TF32 too, as convolutions do by default.
     before = torch.backends.cuda.matmul.allow_tf32
     torch.backends.cuda.matmul.allow_tf32 = True
     usual, rest = list(SETTINGS)[:2], list(SETTINGS)[2:]
     for setting in usual:
         for layer in VGG:
-            yield from _convolution_rows(layer, setting, device)
-        yield from _pooling_rows(setting, device)
+            yield from _convolution_rows(layer, setting, device, scale)
+        yield from _pooling_rows(setting, device, scale)
     for setting in rest:
-        yield from _convolution_rows(VGG[0], setting, device)
+        yield from _convolution_rows(VGG[0], setting, device, scale)
     for layer in OTHERS:
-        yield from _convolution_rows(layer, usual[0], device)
+        yield from _convolution_rows(layer, usual[0], device, scale)
     torch.backends.cuda.matmul.allow_tf32 = before

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import myop
 from bench.interpolate import Interpolate, dtype_name, eikonal_rows, ray_points
-from bench.rows import Row, compiled, forward, forward_backward
+from bench.rows import Row, compiled, forward, forward_backward, scaled
 from myop.reference._interpolate import hash_levels
 
 LAYOUT = (16, 19, 16, 1.3819129)
@@ -66,8 +66,8 @@ def _in_pytorch(device: torch.device) -> Interpolate:
     return encode
 
 
-def rows(device: torch.device) -> Iterator[Row]:
-    along_rays = (ray_points(1 << 14).to(device) + 1) / 2
+def rows(device: torch.device, scale: float) -> Iterator[Row]:
+    along_rays = (ray_points(scaled(1 << 14, scale)).to(device) + 1) / 2
     table = torch.randn(sum(rows for _, _, rows in LEVELS), 2, device=device)
     plain = _in_pytorch(device)
     baselines = {"torch.compile": compiled(plain)} if device.type == "cuda" else {"eager": plain}
@@ -92,5 +92,5 @@ def rows(device: torch.device) -> Iterator[Row]:
             tolerance=TOLERANCE,
         )
     yield from eikonal_rows(
-        "hash_encode float32, a quarter of the rays", _ours, plain, table / 1000, along_rays[: 1 << 18]
+        "hash_encode float32, a quarter of the rays", _ours, plain, table / 1000, along_rays.chunk(4)[0]
     )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import myop
-from bench.rows import Row, forward, forward_backward
+from bench.rows import Row, forward, forward_backward, scaled, scaled_batch
 
 
 def _padded(image: Tensor) -> Tensor:
@@ -25,12 +25,14 @@ def _by_slices(image: Tensor, _: Tensor) -> Tensor:
     return torch.hypot(gx, gy).view_as(image)
 
 
-def rows(device: torch.device) -> Iterator[Row]:
-    image, grad = torch.rand(2, 8, 3, 1080, 1920, device=device)
+def rows(device: torch.device, scale: float) -> Iterator[Row]:
+    batch, rest = scaled_batch(8, scale)
+    height, width = (scaled(side, rest**0.5) for side in (1080, 1920))
+    image, grad = torch.rand(2, batch, 3, height, width, device=device)
     across = image.new_tensor([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]])
     inputs = [image, torch.stack([across, across.T])[:, None]]
     baselines = {"pad + conv2d": _by_convolution, "slices": _by_slices}
-    work = "sobel 8 x 3 x 1080 x 1920"
+    work = f"sobel {batch} x 3 x {height} x {width}"
     yield Row(
         work,
         "forward",

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import myop
-from bench.rows import Row, Step, compiled, forward, forward_backward
+from bench.rows import Row, Step, compiled, forward, forward_backward, scaled
 from myop import reference
 
 Interpolate = Callable[[Tensor, Tensor], Tensor]
@@ -81,9 +81,9 @@ def _touched_bytes(grid: Tensor, points: Tensor) -> int:
     return int(touched.count_nonzero()) * grid[0, 0, 0].nbytes
 
 
-def _grid_rows(side: int, channels: int, scattered: bool, device: torch.device) -> Iterator[Row]:
+def _grid_rows(side: int, channels: int, rays: int, scattered: bool, device: torch.device) -> Iterator[Row]:
     grid = torch.randn(side, side, side, channels, device=device)
-    points = (2 * torch.rand(1 << 20, 3) - 1 if scattered else ray_points(1 << 14)).to(device)
+    points = (2 * torch.rand(64 * rays, 3) - 1 if scattered else ray_points(rays)).to(device)
     grad = torch.randn(len(points), channels, device=device)
 
     # grid_sample gets its inputs and its gradient in the layouts that it likes, at no cost.
@@ -147,11 +147,12 @@ def eikonal_rows(
         )
 
 
-def rows(device: torch.device) -> Iterator[Row]:
-    yield from _trilinear_rows(1 << 16, 256, torch.float32, device)
-    yield from _trilinear_rows(1 << 20, 32, torch.bfloat16, device)
+def rows(device: torch.device, scale: float) -> Iterator[Row]:
+    rays = scaled(1 << 14, scale)
+    yield from _trilinear_rows(scaled(1 << 16, scale), 256, torch.float32, device)
+    yield from _trilinear_rows(scaled(1 << 20, scale), 32, torch.bfloat16, device)
     for count, channels in [(1 << 20, 12), (1 << 22, 4), (1 << 22, 3), (1 << 23, 1)]:
-        yield from _trilinear_rows(count, channels, torch.float32, device)
+        yield from _trilinear_rows(scaled(count, scale), channels, torch.float32, device)
     for side, channels, scattered in [
         (160, 12, False),
         (128, 32, False),
@@ -159,10 +160,10 @@ def rows(device: torch.device) -> Iterator[Row]:
         (256, 1, False),
         (160, 12, True),
     ]:
-        yield from _grid_rows(side, channels, scattered, device)
+        yield from _grid_rows(side, channels, rays, scattered, device)
 
-    points = ray_points(1 << 14).to(device)
-    for count, channels in [(1 << 16, 256), (1 << 20, 1)]:
+    points = ray_points(rays).to(device)
+    for count, channels in [(4 * rays, 256), (64 * rays, 1)]:
         feats = torch.randn(count, 8, channels, device=device)
         work = f"trilinear {count:,} x {channels} float32"
         yield from eikonal_rows(work, myop.trilinear, _weighted_sum, feats, points[:count])

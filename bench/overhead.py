@@ -19,7 +19,7 @@ def _thousand_calls(function: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: 
     return step
 
 
-def rows(device: torch.device) -> Iterator[Row]:
+def rows(device: torch.device, _scale: float) -> Iterator[Row]:
     if device.type != "cpu":
         return
     points = 2 * torch.rand(4, 3) - 1

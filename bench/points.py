@@ -11,7 +11,7 @@ from torch import Tensor
 import myop
 from bench import points_baselines as eager
 from bench import sweeps
-from bench.rows import Row, every_gradient, forward
+from bench.rows import Row, every_gradient, forward, scaled, scaled_batch
 from myop import reference
 
 # Clouds, their points, and the points sampled from each.
@@ -104,10 +104,11 @@ def _gather_rows(points: Tensor, count: int) -> Iterator[Row]:
         )
 
 
-def _million_rows(device: torch.device) -> Iterator[Row]:
+def _million_rows(device: torch.device, scale: float) -> Iterator[Row]:
     """The baseline is myop itself on a tenth of the points, to show how its time grows."""
-    sweep = sweeps.clouds(1, 100_000).to(device)
-    dense = sweep.repeat(1, 10, 1) + 0.02 * torch.randn(1, 1_000_000, 3, device=device)
+    batch, rest = scaled_batch(1, scale)
+    sweep = sweeps.clouds(batch, scaled(100_000, rest)).to(device)
+    dense = torch.normal(sweep.repeat(1, 10, 1), 0.02)
     few = slice(None, None, 20_000)
     searches: dict[str, Callable[[ModuleType, Tensor, Tensor], Tensor]] = {
         "knn 16,": lambda module, points, queries: module.knn(points, queries, 16)[1],
@@ -116,10 +117,10 @@ def _million_rows(device: torch.device) -> Iterator[Row]:
 
     def row(name: str, search: Callable[[ModuleType, Tensor, Tensor], Tensor]) -> Row:
         return Row(
-            f"{name} 1,000,000 among themselves",
+            f"{name} {dense.shape[1]:,} among themselves",
             "forward",
             lambda: search(myop, dense, dense)[:, few],
-            {"100,000": lambda: search(myop, sweep, sweep)},
+            {f"{sweep.shape[1]:,}": lambda: search(myop, sweep, sweep)},
             least_bytes=0,
             expected=lambda: search(reference, dense, dense[:, few]),
             tolerance=0,
@@ -128,11 +129,17 @@ def _million_rows(device: torch.device) -> Iterator[Row]:
     return itertools.starmap(row, searches.items())
 
 
-def rows(device: torch.device) -> Iterator[Row]:
+def _cloud_and_count(
+    batch: int, size: int, count: int, device: torch.device, scale: float
+) -> tuple[Tensor, int]:
+    batch, rest = scaled_batch(batch, scale)
+    return sweeps.clouds(batch, scaled(size, rest)).to(device), scaled(count, rest)
+
+
+def rows(device: torch.device, scale: float) -> Iterator[Row]:
     if not sweeps.are_there("points"):
         return
-    for batch, size, count in SIZES:
-        yield from _search_rows(sweeps.clouds(batch, size).to(device), count)
-    yield from _million_rows(device)
-    batch, size, count = SIZES[1]
-    yield from _gather_rows(sweeps.clouds(batch, size).to(device), count)
+    for sizes in SIZES:
+        yield from _search_rows(*_cloud_and_count(*sizes, device, scale))
+    yield from _million_rows(device, scale)
+    yield from _gather_rows(*_cloud_and_count(*SIZES[1], device, scale))

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import torch
 
 import myop
-from bench.rows import Row, forward
+from bench.rows import Row, forward, scaled
 
 
-def rows(device: torch.device) -> Iterator[Row]:
-    a, b = torch.randn(2, 1 << 16, 1024, device=device)
+def rows(device: torch.device, scale: float) -> Iterator[Row]:
+    a, b = torch.randn(2, scaled(1 << 16, scale), 1024, device=device)
     yield Row(
         "myrelu 2^26 float32",
         "forward",

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import myop
-from bench.rows import Row, Step, compiled, every_gradient, forward
+from bench.rows import Row, Step, compiled, every_gradient, forward, scaled
 from myop import reference
 
 STEP = 3**0.5 / 1024  # in a box of side 1
@@ -104,7 +104,7 @@ def _exits(origins: Tensor, directions: Tensor, aabb: Tensor) -> Tensor:
     return t_far.where(t_near <= t_far, 0)
 
 
-def _march_rows(rays: int, device: torch.device) -> Iterator[Row]:
+def _march_rows(rays: int, with_ray_aabb: bool, device: torch.device) -> Iterator[Row]:
     """Rays from a sphere of radius 3, at a hollow ball in a grid of 128^3."""
     origins = 3 * functional.normalize(torch.randn(rays, 3, device=device), dim=1)
     directions = functional.normalize(torch.rand_like(origins) - 0.5 - origins, dim=1)
@@ -119,7 +119,7 @@ def _march_rows(rays: int, device: torch.device) -> Iterator[Row]:
         {"eager": functools.partial(_march_every_step, *scene)},
         sum(tensor.nbytes for tensor in (*scene[:3], *myop.march_rays(*scene))),
     )
-    if rays == max(BATCHES):
+    if with_ray_aabb:
         plain = functools.partial(_exits, origins, directions, aabb)
         baselines: dict[str, Step] = (
             {"torch.compile": compiled(plain)} if device.type == "cuda" else {"eager": plain}
@@ -133,15 +133,15 @@ def _march_rows(rays: int, device: torch.device) -> Iterator[Row]:
         )
 
 
-def rows(device: torch.device) -> Iterator[Row]:
-    for rays in BATCHES:
+def rows(device: torch.device, scale: float) -> Iterator[Row]:
+    batches = [scaled(rays, scale) for rays in BATCHES]
+    for rays in batches:
         yield from _packed_rows(
             f"{rays:,} rays", torch.randint(1, 128, (rays,)) * (torch.rand(rays) < 0.5), device
         )
     # Most have a few samples, and one in a thousand has up to 4,000.
-    uneven = torch.where(
-        torch.rand(1 << 20) < 1e-3, torch.randint(4001, (1 << 20,)), torch.randint(9, (1 << 20,))
-    )
+    shape = (scaled(1 << 20, scale),)
+    uneven = torch.where(torch.rand(shape) < 1e-3, torch.randint(4001, shape), torch.randint(9, shape))
     yield from _packed_rows("2^20 uneven rays", uneven, device)
-    for rays in BATCHES:
-        yield from _march_rows(rays, device)
+    for rays in batches:
+        yield from _march_rows(rays, rays == batches[-1], device)

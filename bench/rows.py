@@ -43,6 +43,15 @@ class Result:
         return self.baseline_ms[self.baseline] / self.ms
 
 
+def scaled(count: int, scale: float) -> int:
+    return max(round(count * scale), 1)
+
+
+def scaled_batch(batch: int, scale: float) -> tuple[int, float]:
+    """The batch takes as much of the scale as it can. The rest is for the size of its entries."""
+    return scaled(batch, scale), min(batch * scale, 1)
+
+
 def forward(function: Callable[..., Tensor], *inputs: Tensor) -> Step:
     detached = [tensor.detach() for tensor in inputs]
     return lambda: function(*detached)

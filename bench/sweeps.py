@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import os
 import sys
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 import myop
+from bench.rows import scaled
 
 FILES = ("kitti_000000.bin", "kitti_000001.bin")
 HEADS = {1: 1, 3: 4, 5: 8}  # of each stage, in either branch
@@ -74,10 +76,11 @@ class Scene:
         length = 2 * BINS - (not self.spherical)
         return 0.2 * torch.randn(length, 3, self.heads, self.head_size, device=self.xyz.device)
 
-    def repeated(self, times: int) -> "Scene":
-        """The same sweeps as a larger batch."""
+    def scaled(self, scale: float) -> "Scene":
+        """A part of the sweeps, or the same sweeps again as a larger batch."""
+        count, times = scaled(len(self.xyz), scale), math.ceil(scale)
         batch = torch.cat([self.batch + i * len(FILES) for i in range(times)])
-        return replace(self, name=f"{self.name} x {times}", xyz=self.xyz.repeat(times, 1), batch=batch)
+        return replace(self, xyz=self.xyz.repeat(times, 1)[:count], batch=batch[:count])
 
     def with_head_size(self, size: int) -> "Scene":
         """The same channels in fewer heads."""

@@ -1,0 +1,23 @@
+"""The families of rows. Each takes a device, and a factor for the size of its jobs."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+
+from bench import attention, boxes, depth, hash_grid, image, interpolate, overhead, points, pointwise, render
+from bench.rows import Row
+
+Family = Callable[[torch.device, float], Iterator[Row]]
+
+FAMILIES: dict[str, Family] = {
+    "attention": attention.rows,
+    "boxes": boxes.rows,
+    "image": image.rows,
+    "points": points.rows,
+    "depth": depth.rows,
+    "hash_grid": hash_grid.rows,
+    "interpolate": interpolate.rows,
+    "pointwise": pointwise.rows,
+    "render": render.rows,
+    "overhead": overhead.rows,
+}
