@@ -9,8 +9,6 @@ namespace {
 
 using attention::Pairs;
 using attention::PairSide;
-using In = const Tensor&;
-using Maybe = const OptionalTensor&;
 using WithTables = Tensor(In, In, In, In, In, In, In);
 using Gradients = std::tuple<Tensor, Tensor, Tensor, Tensor>;
 

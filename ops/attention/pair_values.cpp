@@ -11,8 +11,6 @@ namespace {
 
 using attention::Pairs;
 using attention::PairSide;
-using In = const Tensor&;
-using Maybe = const OptionalTensor&;
 using Gradients = std::tuple<Tensor, Tensor, Tensor>;
 
 using Step2 = Operator<"myop::attention_step2", Tensor(In, In, In, In)>;

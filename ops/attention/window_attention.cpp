@@ -7,8 +7,6 @@ namespace myop {
 namespace {
 
 using attention::WindowInputs;
-using In = const Tensor&;
-using Maybe = const OptionalTensor&;
 using Scale = std::optional<double>;
 
 using WindowAttention = Operator<"myop::window_attention", Tensor(In, In, In, In, Maybe, Maybe, Maybe, Maybe,
@@ -16,8 +14,7 @@ using WindowAttention = Operator<"myop::window_attention", Tensor(In, In, In, In
 
 // The private operators take the ten tensors as one list.
 using Inputs = const c10::List<OptionalTensor>&;
-using Forward =
-    Operator<"myop::_window_attention_forward", std::tuple<Tensor, Tensor>(Inputs, double, Scale)>;
+using Forward = Operator<"myop::_window_attention_forward", Two(Inputs, double, Scale)>;
 using Backward = Operator<"myop::_window_attention_backward",
                           attention::WindowGradients(In, In, In, Inputs, double, Scale, int64_t)>;
 
@@ -44,7 +41,7 @@ Tensor host(In q, In k, In v, In offsets, Maybe order, Maybe bins, Maybe table_q
   return std::get<0>(attention::attend(inputs));
 }
 
-std::tuple<Tensor, Tensor> forward_host(Inputs inputs, double radial_step, Scale scale) {
+Two forward_host(Inputs inputs, double radial_step, Scale scale) {
   return attention::attend(from_list(inputs, radial_step, scale));
 }
 

@@ -11,8 +11,7 @@ namespace {
 
 using Lengths = at::ArrayRef<double>;
 using WindowPartition =
-    Operator<"myop::window_partition",
-             std::tuple<Tensor, Tensor>(const Tensor&, const OptionalTensor&, Lengths, bool)>;
+    Operator<"myop::window_partition", Two(const Tensor&, const OptionalTensor&, Lengths, bool)>;
 using WindowBins = Operator<"myop::window_bins", Tensor(const Tensor&, Lengths, Lengths, bool)>;
 
 std::array<float, 3> three_lengths(const char* op, const char* name, Lengths lengths) {
@@ -43,8 +42,7 @@ Tensor as_batch(const Tensor& batch) {
   return converted;
 }
 
-std::tuple<Tensor, Tensor> partition(const Tensor& xyz, const OptionalTensor& optional_batch,
-                                     Lengths window_size, bool shift) {
+Two partition(const Tensor& xyz, const OptionalTensor& optional_batch, Lengths window_size, bool shift) {
   const Check check{WindowPartition::kName};
   kernels::WindowPartitionArgs args{.grid = checked_grid(check, xyz, window_size, shift)};
   const Tensor given_batch = or_undefined(optional_batch);
@@ -106,8 +104,7 @@ Tensor find_bins(const Tensor& xyz, Lengths window_size, Lengths bin_size, bool 
 
 }  // namespace
 
-std::tuple<Tensor, Tensor> window_partition(const Tensor& xyz, const OptionalTensor& batch,
-                                            Lengths window_size, bool shift) {
+Two window_partition(const Tensor& xyz, const OptionalTensor& batch, Lengths window_size, bool shift) {
   return WindowPartition::call(xyz, batch, window_size, shift);
 }
 

@@ -8,9 +8,6 @@
 namespace myop {
 namespace {
 
-using In = const Tensor&;
-using Two = std::tuple<Tensor, Tensor>;
-
 using IouBev = Operator<"myop::box_iou_bev", Tensor(In, In, bool)>;
 using Iou3d = Operator<"myop::box_iou3d", Tensor(In, In, bool)>;
 using Backward = Operator<"myop::_box_iou_backward", Two(In, In, In, bool, bool, int64_t)>;

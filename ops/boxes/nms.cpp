@@ -9,8 +9,6 @@ namespace myop {
 namespace {
 
 using kernels::BoxKind;
-using In = const Tensor&;
-using Maybe = const OptionalTensor&;
 using Signature = Tensor(In, In, double, Maybe);
 
 using Nms = Operator<"myop::nms", Signature>;

@@ -10,9 +10,6 @@
 namespace myop {
 namespace {
 
-using In = const Tensor&;
-using Two = std::tuple<Tensor, Tensor>;
-
 using PointsInBoxes = Operator<"myop::points_in_boxes", Tensor(In, In, double)>;
 using RoiPool = Operator<"myop::roipool3d", Two(In, In, In, int64_t, double)>;
 using Backward = Operator<"myop::_roipool3d_backward", Two(In, In, In, double, int64_t)>;

@@ -5,7 +5,6 @@
 namespace myop {
 namespace {
 
-using In = const Tensor&;
 using Ints = at::IntArrayRef;
 using Gradients = std::tuple<Tensor, Tensor>;
 

@@ -9,8 +9,6 @@ namespace myop {
 namespace {
 
 using depth::Checked;
-using In = const Tensor&;
-using Maybe = const OptionalTensor&;
 using Ints = at::IntArrayRef;
 using Gradients = std::tuple<Tensor, Tensor, Tensor, Tensor>;
 

@@ -8,8 +8,6 @@
 namespace myop {
 namespace {
 
-using In = const Tensor&;
-
 using Sobel = Operator<"myop::sobel", Tensor(In)>;
 using Backward = Operator<"myop::_sobel_backward", Tensor(In, In)>;
 

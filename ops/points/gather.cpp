@@ -8,9 +8,6 @@
 namespace myop {
 namespace {
 
-using In = const Tensor&;
-using Two = std::tuple<Tensor, Tensor>;
-
 using Group = Operator<"myop::group_points", Tensor(In, In)>;
 using GroupBackward = Operator<"myop::_group_points_backward", Tensor(In, In, c10::SymIntArrayRef)>;
 using Interpolate = Operator<"myop::interpolate_points", Tensor(In, In, In)>;
@@ -83,6 +80,7 @@ Tensor group_host(In features, In index) {
 Tensor group_backward_host(In grad, In index, c10::SymIntArrayRef size) {
   const Check check{GroupBackward::kName};
   check.shape("size", size, {"B", "N", "C"});
+  TORCH_SYM_CHECK(size[1].sym_ge(0), check.op, ": size must not be negative, got ", size);
   check.shape({"grad", grad}, {{"B", size[0]}, "M", "K", {"C", size[2]}});
   check_index(check, index, {"grad", grad});
   check.shape({"index", index}, {"B", {"M", grad.sym_size(1)}, {"K", grad.sym_size(2)}});

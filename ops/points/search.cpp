@@ -9,10 +9,6 @@
 namespace myop {
 namespace {
 
-using In = const Tensor&;
-using Maybe = const OptionalTensor&;
-using Two = std::tuple<Tensor, Tensor>;
-
 using Knn = Operator<"myop::knn", Two(In, In, int64_t, Maybe)>;
 using KnnBackward = Operator<"myop::_knn_backward", Two(In, In, In, In, int64_t)>;
 using BallQuery = Operator<"myop::ball_query", Tensor(In, In, double, int64_t, Maybe)>;

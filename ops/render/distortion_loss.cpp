@@ -4,9 +4,6 @@
 namespace myop {
 namespace {
 
-using In = const Tensor&;
-using Three = std::tuple<Tensor, Tensor, Tensor>;
-
 using DistortionLoss = Operator<"myop::distortion_loss", Tensor(In, In, In, In)>;
 using Backward = Operator<"myop::_distortion_loss_backward", Three(In, In, In, In, In, int64_t)>;
 

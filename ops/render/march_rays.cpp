@@ -12,10 +12,6 @@
 namespace myop {
 namespace {
 
-using In = const Tensor&;
-using Two = std::tuple<Tensor, Tensor>;
-using Four = std::tuple<Tensor, Tensor, Tensor, Tensor>;
-
 using RayAabb = Operator<"myop::ray_aabb", Two(In, In, In)>;
 using MarchRays =
     Operator<"myop::march_rays", Four(In, In, In, In, double, double, double, double, const OptionalTensor&)>;

@@ -4,10 +4,6 @@
 namespace myop {
 namespace {
 
-using In = const Tensor&;
-using Maybe = const OptionalTensor&;
-using Four = std::tuple<Tensor, Tensor, Tensor, Tensor>;
-
 using VolumeRender = Operator<"myop::volume_render", Four(In, In, In, In, In, double)>;
 using Backward = Operator<"myop::_volume_render_backward",
                           Four(Maybe, Maybe, Maybe, Maybe, In, In, In, In, In, double, int64_t)>;

@@ -79,6 +79,8 @@ def test_damaged_calls(row, device):
         for case in range(CASES):
             torch.manual_seed(case)
             wrong = damaged(overload._schema, arguments, random.Random(f"{row} {overload} {case}"))
+            if not tensors_in(wrong):  # the dispatcher refuses such a call itself
+                continue
             try:
                 taken += check(overload, wrong, device)
             except Exception as error:
