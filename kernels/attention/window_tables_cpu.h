@@ -4,8 +4,6 @@
 // The other way, a point sums its pairs' weights by row, and that histogram is multiplied with the table.
 #pragma once
 
-#include <vector>
-
 #include "kernels/attention/relative_math.h"
 #include "kernels/attention/window.h"
 #include "kernels/common/matrix.h"
@@ -25,8 +23,7 @@ class PairLocator {
   explicit PairLocator(const WindowAttentionArgs& args) : args_(args) {}
 
   // The points are padded with copies of the last, so that the last queries fill a vector too.
-  void enter_window(const std::vector<int64_t>& points) {
-    const int64_t size = std::ssize(points);
+  void enter_window(const int64_t* points, int64_t size) {
     const int64_t padded = size + kQueriesAtOnce - 1;
     bins_.resize(3, padded);
     radii_.resize(1, padded);
@@ -139,7 +136,7 @@ class HeadTable {
   PerRow<A> multiply_with(const Matrix<A>& points, int64_t count) {
     if (present_) {
       products_.resize(count, count_);
-      multiply<false>(products_, Factor<A>::of(points), columns_, count, args_.channels);
+      multiply<false>(products_.rows(), Factor<A>::of(points), columns_.rows(), count, args_.channels);
     } else {
       products_.resize_to_zeros(count, count_);
     }
@@ -152,11 +149,12 @@ class HeadTable {
 
   // Each point's result gains the table's rows, weighted by its histogram.
   void add_rows_to(const Matrix<A>& results, int64_t count) const {
-    if (present_) multiply<true>(results, Factor<A>::of(histograms_), rows_, count, count_);
+    if (present_) multiply<true>(results.rows(), Factor<A>::of(histograms_), rows_.rows(), count, count_);
   }
 
   void add_to_gradient(const Matrix<A>& points, int64_t count) {
-    multiply<true>(gradient_columns_, Factor<A>::transposed(points), histograms_, args_.channels, count);
+    multiply<true>(gradient_columns_.rows(), Factor<A>::transposed(points), histograms_.rows(),
+                   args_.channels, count);
   }
 
   void store_gradient(void* copies, int64_t copy) const {

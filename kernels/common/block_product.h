@@ -70,10 +70,5 @@ class BlockProduct {
   bool paired_ = kMayPair && can_multiply_pairs();
 };
 
-template <class A>
-Rows<A> rows_of(const Matrix<A>& matrix) {
-  return {matrix[0], matrix.stride()};
-}
-
 }  // namespace CPU_CAPABILITY
 }  // namespace myop::kernels

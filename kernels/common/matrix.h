@@ -5,6 +5,7 @@
 #include <array>
 #include <memory>
 
+#include "kernels/common/blas.h"
 #include "kernels/common/rows.h"
 
 namespace myop::kernels {
@@ -49,23 +50,19 @@ class Matrix {
 
   MYOP_INLINE int64_t stride() const { return stride_; }
   MYOP_INLINE A* operator[](int64_t row) const { return values_.get() + row * stride_; }
+  MYOP_INLINE Rows<A> rows(int64_t first = 0) const { return {(*this)[first], stride_}; }
 
   // Pads the row with zeros.
   template <class T>
   MYOP_INLINE void load_row(int64_t row, const T* from, int64_t columns, A factor = 1) const {
     A* to = (*this)[row];
     Vec<A>(0).store(to + stride_ - Vec<A>::size());
-    AnyRow<T>{columns}.for_each_lanes([&](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
-      lanes.store(to + c, lanes.load(from + c) * typename decltype(lanes)::Value(factor));
-    });
+    copy_row(AnyRow<T>{columns}, to, from, factor);
   }
 
   template <class T>
   MYOP_INLINE void store_row(int64_t row, T* to, int64_t columns, A factor = 1) const {
-    const A* from = (*this)[row];
-    AnyRow<T>{columns}.for_each_lanes([&](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
-      lanes.store(to + c, lanes.load(from + c) * typename decltype(lanes)::Value(factor));
-    });
+    copy_row(AnyRow<T>{columns}, to, (*this)[row], factor);
   }
 
  private:
@@ -93,19 +90,19 @@ struct Factor {
 
 // Rows from `row` on, in blocks of kRows by kVectors and then smaller ones, for the columns from `column`.
 template <bool kAdd, int kRows, int kVectors, class A>
-void multiply_strip(const Matrix<A>& out, Factor<A> left, const Matrix<A>& right, int64_t rows, int64_t depth,
-                    int64_t row, int64_t column) {
+void multiply_strip(Rows<A> out, Factor<A> left, Rows<A> right, int64_t rows, int64_t depth, int64_t row,
+                    int64_t column) {
   using V = Vec<A>;
   constexpr int kCells = kRows * kVectors;
   // A small block keeps several sums for each cell, or each addition would wait for the last.
   constexpr int kSums = std::max(4 / kCells, 1);
-  const int64_t stride = out.stride();
+  const int64_t stride = out.stride;
   for (; row + kRows <= rows; row += kRows) {
     std::array<V, size_t{kSums} * kCells> sums;
     MYOP_UNROLL
     for (int i = 0; i < kSums * kCells; ++i) sums[i] = V(0);
     const A* factors = left.data + row * left.row_stride;
-    const A* terms = right[0] + column;
+    const A* terms = right.data + column;
     const auto add_terms = [&](int sum) MYOP_INLINE_LAMBDA {
       MYOP_UNROLL
       for (int i = 0; i < kCells; ++i) {
@@ -114,7 +111,7 @@ void multiply_strip(const Matrix<A>& out, Factor<A> left, const Matrix<A>& right
                             V::loadu(terms + i % kVectors * V::size()), cell);
       }
       factors += left.column_stride;
-      terms += stride;
+      terms += right.stride;
     };
     for (int64_t rounds = depth / kSums; rounds > 0; --rounds) {
       MYOP_UNROLL
@@ -122,7 +119,7 @@ void multiply_strip(const Matrix<A>& out, Factor<A> left, const Matrix<A>& right
     }
     for (int64_t rest = depth % kSums; rest > 0; --rest) add_terms(0);
 
-    A* corner = out[row] + column;
+    A* corner = out.from(row, column).data;
     MYOP_UNROLL
     for (int i = 0; i < kCells; ++i) {
       A* to = corner + i / kVectors * stride + i % kVectors * V::size();
@@ -139,14 +136,13 @@ void multiply_strip(const Matrix<A>& out, Factor<A> left, const Matrix<A>& right
 
 // The first `rows` rows of `out` become, or with kAdd gain, left [rows, depth] times right [depth, ...].
 template <bool kAdd, class A>
-void multiply(const Matrix<A>& out, Factor<A> left, const Matrix<A>& right, int64_t rows, int64_t depth) {
+void multiply(Rows<A> out, Factor<A> left, Rows<A> right, int64_t rows, int64_t depth) {
   constexpr int64_t kLanes = Vec<A>::size();
   int64_t column = 0;
-  for (; column + 3 * kLanes <= out.stride(); column += 3 * kLanes)
+  for (; column + 3 * kLanes <= out.stride; column += 3 * kLanes)
     multiply_strip<kAdd, 4, 3>(out, left, right, rows, depth, 0, column);
-  if (column + 2 * kLanes == out.stride())
-    multiply_strip<kAdd, 4, 2>(out, left, right, rows, depth, 0, column);
-  if (column + kLanes == out.stride()) multiply_strip<kAdd, 8, 1>(out, left, right, rows, depth, 0, column);
+  if (column + 2 * kLanes == out.stride) multiply_strip<kAdd, 4, 2>(out, left, right, rows, depth, 0, column);
+  if (column + kLanes == out.stride) multiply_strip<kAdd, 8, 1>(out, left, right, rows, depth, 0, column);
 }
 
 }  // namespace CPU_CAPABILITY

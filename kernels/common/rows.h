@@ -71,6 +71,13 @@ MYOP_INLINE void dispatch_row(int64_t size, const Body& body) {
   body(AnyRow<T>{size});
 }
 
+template <class Row, class To, class From, class A>
+MYOP_INLINE void copy_row(const Row& row, To* to, const From* from, A factor) {
+  row.for_each_lanes([=](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
+    lanes.store(to + c, lanes.load(from + c) * typename decltype(lanes)::Value(factor));
+  });
+}
+
 // Adds neighbouring lanes and packs two vectors into one, until each kSpan lanes have become a single one.
 // For several sums at once that takes a third of the instructions of one vector at a time.
 template <int kSpan, class A, size_t kCount>
@@ -126,6 +133,8 @@ MYOP_INLINE void prefetch([[maybe_unused]] const void* start, [[maybe_unused]] i
   constexpr int64_t kLineBytes = 64;
   for (int64_t offset = 0; offset < bytes; offset += kLineBytes) {
     __builtin_prefetch(static_cast<const char*>(start) + offset);
+    // Without this, GCC finds that a function which only prefetches has no effect, and drops the calls to it.
+    asm volatile("");
   }
 #endif
 }

@@ -168,5 +168,26 @@ MYOP_INLINE Vec<A> exp_of_negative(const Vec<A>& exponent) {
   }
 }
 
+// For normal numbers, such as a softmax's sum. A NaN stays one.
+template <class A>
+MYOP_INLINE Vec<A> log_of_positive(const Vec<A>& x) {
+  if constexpr (std::is_same_v<A, double>) {
+    return x.map(std::log);
+  } else {
+    // x = 2^n m, with m between sqrt(1/2) and sqrt(2). Then log m = 2 atanh((m - 1) / (m + 1)).
+    using Words = Vec<int32_t>;
+    constexpr int32_t kRootOfHalf = 0x3f3504f3;
+    const Words n = (at::vec::cast<int32_t>(x) - Words(kRootOfHalf)) >> Words(23);
+    const Vec<A> m = at::vec::cast<A>(at::vec::cast<int32_t>(x) - (n << Words(23)));
+    const Vec<A> ratio = (m - Vec<A>(1)) / (m + Vec<A>(1));
+    Vec<A> series(2.F / 9);
+    MYOP_UNROLL
+    for (const float factor : {2.F / 7, 2.F / 5, 2.F / 3, 2.F})
+      series = at::vec::fmadd(series, ratio * ratio, Vec<A>(factor));
+    return at::vec::fmadd(at::vec::convert_to_fp_of_same_size<A>(n), Vec<A>(0.693147181F), series * ratio) +
+           (x - x);
+  }
+}
+
 }  // namespace CPU_CAPABILITY
 }  // namespace myop::kernels

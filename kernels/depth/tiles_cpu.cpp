@@ -192,16 +192,16 @@ void convolve(const ConvolveArgs& args) {
               const int64_t inner = slots.count() * width;
               const int64_t skipped = slots.first * width / product.depth();
               const Rows<A> filter =
-                  rows_of(weights[(group * outputs.count + output_block) * inputs.count + block]);
+                  weights[(group * outputs.count + output_block) * inputs.count + block].rows();
               fill_columns<T>(columns, pass, links, slots, group * channels.inputs + inputs.first(block),
                               width);
               if (adjacent) {
                 product.prepare_left(columns, pixels);
-                product.multiply(block > 0, rows_of(sums), rows_of(columns), filter.from(skipped, 0),
+                product.multiply(block > 0, sums.rows(), columns.rows(), filter.from(skipped, 0),
                                  {pixels, height, inner});
               } else {
                 product.prepare_right(columns, inner);
-                product.multiply(block > 0, rows_of(sums), filter.from(0, skipped), rows_of(columns),
+                product.multiply(block > 0, sums.rows(), filter.from(0, skipped), columns.rows(),
                                  {height, pixels, inner});
               }
             }
@@ -262,13 +262,13 @@ void weight_gradient(const WeightGradientArgs& args) {
         turned.transpose(grads, links.pixels(), height);
         product.prepare_left(turned, height);
         product.prepare_right(columns, pixels);
-        product.multiply(true, rows_of(sums).from(0, live.first * width), rows_of(turned), rows_of(columns),
+        product.multiply(true, sums.rows().from(0, live.first * width), turned.rows(), columns.rows(),
                          {height, live.count() * width, pixels});
       } else {
         turned.transpose(grads, height, pixels);
         product.prepare_left(columns, live.count() * width);
         product.prepare_right(turned, pixels);
-        product.multiply(true, rows_of(sums).from(live.first * width, 0), rows_of(columns), rows_of(turned),
+        product.multiply(true, sums.rows().from(live.first * width, 0), columns.rows(), turned.rows(),
                          {live.count() * width, height, pixels});
       }
     });
