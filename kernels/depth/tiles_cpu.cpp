@@ -9,6 +9,8 @@ namespace myop::kernels::depth {
 namespace {
 
 constexpr int64_t kTilePixels = 128;
+// A product of bfloat16 pairs takes twice these: its factors are half the size, and it is so fast that
+// building the columns and reloading the sums would show.
 constexpr int64_t kMostOutputs = 256;
 constexpr int64_t kMostInner = 320;  // slots times inputs
 
@@ -28,8 +30,8 @@ struct Blocks {
   int64_t size_of(int64_t block) const { return std::min(size, items - first(block)); }
 };
 
-Blocks input_blocks(const Pass& pass) {
-  return {pass.channels.inputs, std::max<int64_t>(kMostInner / pass.sweep.slots() / 16, 1) * 16};
+Blocks input_blocks(const Pass& pass, int64_t depth) {
+  return {pass.channels.inputs, std::max<int64_t>(depth * kMostInner / pass.sweep.slots() / 16, 1) * 16};
 }
 
 int64_t work_of(const Pass& pass) {
@@ -168,9 +170,9 @@ void convolve(const ConvolveArgs& args) {
   const Pass& pass = args.pass;
   const Channels& channels = pass.channels;
   const bool adjacent = has_adjacent_channels(pass);
-  const Blocks outputs(channels.outputs, kMostOutputs);
-  const Blocks inputs = input_blocks(pass);
   const BlockProduct<T> product;
+  const Blocks outputs(channels.outputs, product.depth() * kMostOutputs);
+  const Blocks inputs = input_blocks(pass, product.depth());
   const std::vector<Matrix<A>> weights = pack_weights<T>(args, product, outputs, inputs);
   const int64_t tiles = ceil_div(pass.sweep.targets.pixels(), kTilePixels);
 
@@ -234,10 +236,10 @@ void weight_gradient(const WeightGradientArgs& args) {
   const Channels& channels = pass.channels;
   const int64_t slots = pass.sweep.slots();
   const bool adjacent = has_adjacent_channels(pass);
-  const Blocks outputs(channels.outputs, kMostOutputs);
-  const Blocks inputs = input_blocks(pass);
-
   const BlockProduct<T> product;
+  const Blocks outputs(channels.outputs, product.depth() * kMostOutputs);
+  const Blocks inputs = input_blocks(pass, product.depth());
+
   const int64_t tasks = args.copies * channels.groups * outputs.count * inputs.count;
   parallel_queue(tasks, work_of(pass), [&](int64_t task) {
     const int64_t first_input = inputs.first(task % inputs.count);
