@@ -38,11 +38,13 @@ struct InBall {
   static int32_t store(int64_t, Key key) { return key; }
 };
 
-// The first of the keys that it has been given, padded with `none`: sorted if they are few, or else a heap.
+// The first of the keys that it has been given, padded with `none`. A few are kept sorted. Many pile up in no
+// order, and are thinned out now and then.
 template <class Key>
 class Shortlist {
  public:
-  Shortlist(int64_t size, Key none) : keys_(size), none_(std::move(none)) {}
+  Shortlist(int64_t size, Key none)
+      : size_(size), keys_(size > kLongestSorted ? size + size / 2 : size), none_(std::move(none)) {}
 
   void clear() {
     count_ = 0;
@@ -54,8 +56,9 @@ class Shortlist {
 
   MYOP_INLINE void add(Key key) {
     Key* keys = keys_.data();
-    const int64_t size = std::ssize(keys_);
-    if (size > kLongestSorted) return add_to_heap(key);
+    const int64_t size = size_;
+    if (size > kLongestSorted) [[unlikely]]
+      return pile_up(key);
     int64_t place = count_ < size ? count_++ : size - 1;
     for (; place > 0 && key < keys[place - 1]; --place) keys[place] = keys[place - 1];
     keys[place] = key;
@@ -64,20 +67,27 @@ class Shortlist {
 
   // It ends a search.
   void sort() {
-    if (std::ssize(keys_) > kLongestSorted) std::sort(keys_.begin(), keys_.begin() + count_);
+    if (size_ <= kLongestSorted) return;
+    if (count_ > size_) thin_out();
+    std::sort(keys_.begin(), keys_.begin() + count_);
   }
   const Key& operator[](int64_t place) const { return place < count_ ? keys_[place] : none_; }
 
  private:
   static constexpr int64_t kLongestSorted = 64;
 
-  void add_to_heap(Key key) {
-    if (count_ == std::ssize(keys_)) std::pop_heap(keys_.begin(), keys_.begin() + count_--);
+  void pile_up(Key key) {
     keys_[count_++] = key;
-    std::push_heap(keys_.begin(), keys_.begin() + count_);
-    if (count_ == std::ssize(keys_)) bar_ = keys_.front();
+    if (count_ == std::ssize(keys_)) thin_out();
   }
 
+  void thin_out() {
+    std::nth_element(keys_.begin(), keys_.begin() + size_ - 1, keys_.begin() + count_);
+    count_ = size_;
+    bar_ = keys_[size_ - 1];
+  }
+
+  int64_t size_;
   std::vector<Key> keys_;
   Key none_;
   Key bar_ = none_;
@@ -153,15 +163,17 @@ class Search {
 template <class Real, class Rule, class IsOpen>
 void search(const SearchArgs<Real>& args, const std::vector<KdTree<Real>>& trees, Rule rule,
             const IsOpen& is_open) {
-  constexpr int64_t kWorkPerQuery = 512;
-  constexpr int64_t kQueriesPerTask = 64;
+  constexpr int64_t kMostQueriesPerTask = 64;
   const int64_t batch = args.clouds.batch;
-  const int64_t tasks = ceil_div(args.queries, kQueriesPerTask);
-  parallel_queue(batch * tasks, batch * args.queries * kWorkPerQuery, [&](int64_t task) {
+  const int64_t work_per_query = 512 + 32 * std::min<int64_t>(args.k, args.clouds.size);
+  const int64_t queries_per_task =
+      std::min(ceil_div(batch * args.queries, kMostQueriesPerTask), kMostQueriesPerTask);
+  const int64_t tasks = ceil_div(args.queries, queries_per_task);
+  parallel_queue(batch * tasks, batch * args.queries * work_per_query, [&](int64_t task) {
     const int64_t cloud = task / tasks;
-    const int64_t first = cloud * args.queries + task % tasks * kQueriesPerTask;
+    const int64_t first = cloud * args.queries + task % tasks * queries_per_task;
     Search<Real, Rule> search(args, trees[cloud], rule);
-    for (int64_t row = first; row < std::min(first + kQueriesPerTask, (cloud + 1) * args.queries); ++row) {
+    for (int64_t row = first; row < std::min(first + queries_per_task, (cloud + 1) * args.queries); ++row) {
       if (is_open(row)) search.answer(row);
     }
   });

@@ -2,9 +2,32 @@
 
 #include <ATen/ops/aminmax.h>
 
+#include <atomic>
+
+#include "kernels/common/parallel.h"
 #include "ops/common/launch.h"
 
 namespace myop {
+namespace {
+
+// A value outside makes one of two differences negative. Unlike a comparison of int64s, that vectorises with
+// SSE2.
+template <class Index>
+bool lie_within(const at::Tensor& tensor, int64_t least, int64_t limit) {
+  const auto* values = tensor.const_data_ptr<Index>();
+  std::atomic<uint64_t> all_signs = 0;
+  kernels::parallel_for(tensor.numel(), 1, [&](int64_t begin, int64_t end) {
+    uint64_t signs = 0;
+    for (int64_t i = begin; i < end; ++i) {
+      const auto value = static_cast<uint64_t>(int64_t{values[i]});
+      signs |= (value - least) | (limit - 1 - value);
+    }
+    all_signs |= signs;
+  });
+  return all_signs >> 63 == 0;
+}
+
+}  // namespace
 
 IndexArray::IndexArray(const char* op, Argument argument)
     : op_(op),
@@ -22,6 +45,7 @@ const IndexArray& IndexArray::check_range(int64_t limit, int64_t least) const {
     check_on_cuda(message(), least, limit, /*offsets=*/false);
     return *this;
   }
+  if ((view().wide ? lie_within<int64_t> : lie_within<int32_t>)(tensor_, least, limit)) return *this;
   const auto [lowest, highest] = at::aminmax(tensor_);
   for (const int64_t value : {lowest.item<int64_t>(), highest.item<int64_t>()}) {
     TORCH_CHECK_INDEX(value >= least && value < limit, message(), ", got ", value);

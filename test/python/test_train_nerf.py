@@ -120,12 +120,12 @@ def test_learns_under_torchrun_and_one_process_goes_on(run, tmp_path, device):
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     example = [ROOT / "examples" / "train_nerf.py", write_scene(tmp_path), "--out", tmp_path / "out"]
     printed = run_python(
-        *torchrun, "--nproc-per-node", processes, *example, "--steps", 40, "--device", device
+        *torchrun, "--nproc-per-node", processes, *example, "--steps", 100, "--device", device
     )
-    assert printed.count("40 steps took") == 1
+    assert printed.count("100 steps took") == 1
     assert ("2 processes train together" in printed) == (processes == 2)
-    assert mean_psnr(printed) > 15
-    assert mean_psnr(run(tmp_path, "--steps", 40, "--resume")) == pytest.approx(mean_psnr(printed), abs=0.05)
+    assert mean_psnr(printed) > 17
+    assert mean_psnr(run(tmp_path, "--steps", 100, "--resume")) == pytest.approx(mean_psnr(printed), abs=0.05)
 
 
 def test_a_wrong_checkpoint_is_refused_and_kept(run, tmp_path):
