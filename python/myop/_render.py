@@ -1,6 +1,7 @@
 """Volume rendering. Samples are packed: ray r owns those from ``offsets[r]`` to ``offsets[r + 1] - 1``."""
 
 import functools
+import sys
 
 import torch
 from torch import Tensor
@@ -56,6 +57,7 @@ def march_rays(
     Returns:
         ``t_starts``, ``t_ends`` and ``ray_ids``, each ``[S]``, and ``offsets`` ``[R + 1]``.
     """
+    far = min(far, sys.float_info.max)  # AOTInductor cannot load an infinite argument
     return _march_rays(origins, directions, occupancy, aabb, step, near, far, cone_angle, jitter)
 
 
