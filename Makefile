@@ -113,13 +113,15 @@ test-sanitize: tools
 # Without the caching allocator, each tensor is an allocation of its own whose bounds can be checked.
 # racecheck crashes in cuBLAS's kernels for sm_90 (nvjet) if they are left out, even on a plain torch.bmm.
 # Left in, they report races of their own, so only the reports that name myop count.
+# initcheck must see every kernel, or it takes what the others wrote for uninitialised.
 CUDA_SANITIZERS ?= memcheck racecheck initcheck
 test-cuda-sanitize:
 	$(call step,compute-sanitizer)
 	@if command -v compute-sanitizer >/dev/null && $(PYTHON) -c "import torch; exit(not torch.cuda.is_available())"; then \
 	  for tool in $(CUDA_SANITIZERS); do \
+	    filter=$$([ $$tool = initcheck ] || echo --kernel-name kns=myop --kernel-name kns=nvjet); \
 	    PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(STAGED) compute-sanitizer --tool $$tool --print-limit 0 --log-file build/$$tool.log \
-	      --kernel-name kns=myop --kernel-name kns=nvjet $(PYTHON) -m pytest -q -m 'kernel and not slow' -k cuda || exit 1; \
+	      $$filter $(PYTHON) -m pytest -q -m 'kernel and not slow' -k cuda || exit 1; \
 	    ! grep -B 2 -A 8 -E 'myop::|libmyop|Sanitizer Error' build/$$tool.log || exit 1; \
 	  done; \
 	else echo "Skipped: this needs a GPU and compute-sanitizer."; fi

@@ -104,12 +104,12 @@ def _of_length(tensor, dims, growth):
 
 @for_rows()
 def test_a_size_that_cannot_be_allocated(row, device):
-    """Expanded inputs cost nothing, and ask for results of many terabytes."""
+    """Expanded inputs cost nothing, and ask for results of many petabytes."""
     inputs = row.inputs(device)
     expected = row.call(*inputs)
     huge = []
     for tensor, larger in zip(inputs, row.make(38).values(), strict=True):
-        growth = [2**44 * (b - a) for a, b in zip(tensor.shape, larger.shape, strict=True)]
+        growth = [2**52 * (b - a) for a, b in zip(tensor.shape, larger.shape, strict=True)]
         huge.append(_of_length(tensor, [dim for dim, more in enumerate(growth) if more], growth))
     if row.name == "distortion_loss":  # whose results are small, so that it gets as far as its offsets
         huge[-1] = changed(huge[-1], -1, len(huge[0]))
@@ -130,5 +130,5 @@ def test_a_size_that_cannot_be_allocated(row, device):
 def test_a_count_that_cannot_be_allocated(search, device):
     points = torch.zeros(1, 2, 3, device=device)
     with pytest.raises(RuntimeError, match=r"can't allocate memory|out of memory"):
-        search(points, 2**44)
+        search(points, 2**56)
     assert search(points, 3).flatten()[:3].tolist() == [0, 1, -1]
