@@ -190,12 +190,15 @@ class Backward {
     const int64_t end = walker_.size * stride;
     for (int64_t first = 0; first < stride; first += V::size()) {
       const V log_sum = V::loadu(&log_sums[first]);
+      V total(0);
       V mean(0);
       for (int64_t i = first; i < end; i += stride) {
         const V weight = exp_of_negative(V::loadu(weights + i) - log_sum);
         weight.store(weights + i);
+        total += weight;
         mean = multiply_add(weight, V::loadu(grads + i), mean);
       }
+      mean /= total;  // which a large, rounded logarithm keeps from being 1
       for (int64_t i = first; i < end; i += stride)
         (V::loadu(weights + i) * (V::loadu(grads + i) - mean)).store(grads + i);
     }

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import myop
-from helpers import NEEDS_CUDA, assert_close, assert_matches_float64, deterministic, dtype_name
+from helpers import FLOATS, NEEDS_CUDA, assert_close, assert_matches_float64, deterministic, dtype_name
 from myop import reference
 from point_rows import lattice
 
@@ -177,6 +177,16 @@ def test_gathering_at_any_small_sizes(device, sizes, ordered):
         assert_matches_float64(myop.group_points, reference.group_points, [features, index], 1)
         inputs = [features, index, torch.randn(index.shape, device=device)]
         assert_matches_float64(myop.interpolate_points, reference.interpolate_points, inputs, 1)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=dtype_name)
+@pytest.mark.parametrize("channels", [1, 5, 16, 19, 127, 129, 150, 257])
+def test_gathering_enough_for_several_threads(device, dtype, channels):
+    features = torch.randn(3, 3001, channels, device=device).to(dtype)
+    index = torch.randint(-1, 3001, (3, 1 + 20_000 // channels, 3), device=device)
+    assert_matches_float64(myop.group_points, reference.group_points, [features, index], 1)
+    inputs = [features, index, torch.randn(index.shape, device=device).to(dtype)]
+    assert_matches_float64(myop.interpolate_points, reference.interpolate_points, inputs, 1)
 
 
 def test_flushing_subnormal_numbers_changes_no_neighbour():

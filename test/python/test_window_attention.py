@@ -163,6 +163,13 @@ def test_a_window_keeps_its_nan_to_itself(device, length, poisoned, value):
     assert_close(wild, clean)
 
 
+def test_large_equal_scores_pass_no_gradient_to_the_query():
+    """The keys are equal, so no query can matter. The logarithm of the softmax's sum is rounded at this size."""
+    q = torch.full((3, 1, 16), 50.0, requires_grad=True)
+    out = myop.window_attention(q, q.detach(), torch.randn(3, 1, 16) + 9, torch.tensor([0, 3]))
+    assert torch.autograd.grad(out.sum(), q)[0].abs().max() < 1e-3
+
+
 def radial_entries(radius, step, length, device):
     """The entry that point 0 takes for each other point, read off a value table that holds its own index."""
     count = len(radius)
