@@ -2,8 +2,10 @@
 
 import json
 import re
+import statistics
 from pathlib import Path
 
+from bench.growth import Growth
 from bench.rows import Result
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -11,7 +13,7 @@ RESULTS = ROOT / "bench" / "results"
 PAGE = ROOT / "docs" / "performance.md"
 # The chart leaves out the rows that vary another, or whose baseline does another job.
 LEFT_OUT = re.compile(
-    r"D = | x 10$|on pairs|stage [15]|bfloat16, NCHW|float32, NHWC|stride|groups|depthconv 3 |avg_pool"
+    r"D = |on pairs|stage [15]|bfloat16, NCHW|float32, NHWC|stride|groups|depthconv 3 |avg_pool"
     r"|8,192|uneven|float32, scattered"
 )
 CHART = ROOT / "docs" / "speedup.png"
@@ -64,6 +66,30 @@ def _table(device: str) -> str:
     return "\n".join(lines)
 
 
+def _range(factors: list[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{factor:.1f}" for factor in (min(factors), max(factors))))
+
+
+def _growth_table() -> str:
+    lines = [
+        "",
+        "| Family | Hardware | Rows | Time, median | Time | Peak memory |",
+        "|---|---|--:|--:|--:|--:|",
+    ]
+    for path in sorted(RESULTS.glob("*/growth/*.json")):
+        record = json.loads(path.read_text())
+        rows = [Growth(**row) for row in record["rows"]]
+        times = [row.of_time for row in rows]
+        cells = [
+            len(rows),
+            f"{statistics.median(times):.1f}",
+            _range(times),
+            _range([row.of_memory for row in rows]),
+        ]
+        lines.append(f"| {' | '.join(map(str, [path.stem, record['hardware'], *cells]))} |")
+    return "\n".join(lines)
+
+
 def _against_cuda(work: str, theirs: dict[str, float]) -> list[str]:
     """A peer's time for each step, and its ratio to myop's."""
     ours = {row.step: row.ms for _, results in _load("cuda") for row in results if row.work == work}
@@ -98,6 +124,7 @@ def page() -> str:
     tables = {
         "cuda": _table("cuda"),
         "cpu": _table("cpu"),
+        "growth": _growth_table(),
         "sptr": _peer_table("sptr", "attention, tables, ", "Peak, MiB", "peak_mib"),
         "radiance_peers": _peer_table("radiance_peers", "", "Peer", "peer"),
         "point_peers": _forward_peer_table("point_peers"),
