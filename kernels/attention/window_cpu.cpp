@@ -43,6 +43,19 @@ void for_each_part(const WindowAttentionArgs& args, int64_t parts, bool whole_wi
   });
 }
 
+// The greatest of the vectors that lie `stride` apart, from `scores` to `scores + last`. It goes from both
+// ends, so that no comparison waits for the one before.
+template <class A>
+MYOP_INLINE Vec<A> peak_of(const A* scores, int64_t last, int64_t stride) {
+  Vec<A> low = Vec<A>::loadu(scores);
+  Vec<A> high = low;
+  for (int64_t i = 0; 2 * i <= last; i += stride) {
+    low = at::vec::clamp_min(low, Vec<A>::loadu(scores + i));
+    high = at::vec::clamp_min(high, Vec<A>::loadu(scores + last - i));
+  }
+  return at::vec::clamp_min(low, high);
+}
+
 // Turns the scores of `keys` keys and `queries` queries into exponentials. Each query's `share` then makes
 // them sum to 1. There must be room for the shares of whole vectors.
 template <class A>
@@ -52,14 +65,7 @@ void exponentiate(const Matrix<A>& scores, int64_t keys, int64_t queries, A* sha
   for (int64_t i = 0; i < queries; i += V::size()) {
     A* begin = scores[0] + i;
     const int64_t last = (keys - 1) * stride;
-    // From both ends, so that no comparison waits for the one before.
-    V peak = V::loadu(begin);
-    V other_peak = peak;
-    for (int64_t low = 0; 2 * low <= last; low += stride) {
-      peak = at::vec::clamp_min(peak, V::loadu(begin + low));
-      other_peak = at::vec::clamp_min(other_peak, V::loadu(begin + last - low));
-    }
-    peak = at::vec::clamp_min(peak, other_peak);
+    const V peak = peak_of(begin, last, stride);
     V total(0);
     for (A* score = begin; score <= begin + last; score += stride) {
       const V weights = exp_of_negative(V::loadu(score) - peak);
@@ -180,27 +186,30 @@ class Backward {
                               });
   }
 
-  // A step has all of its queries' keys, so the weighted mean of their gradients needs no forward result.
+  // A step has all of its queries' keys, so it needs nothing from the forward pass. That may have grouped the
+  // windows otherwise, and so have rounded a large score to quite another exponential.
   void differentiate_softmax() {
-    std::array<A, kQueriesPerStep> log_sums{};
-    std::copy_n(walker_.step_log_sums(), walker_.count, log_sums.data());
     A* weights = walker_.weights[0];
     A* grads = grad_scores_[0];
     const int64_t stride = grad_scores_.stride();
     const int64_t end = walker_.size * stride;
     for (int64_t first = 0; first < stride; first += V::size()) {
-      const V log_sum = V::loadu(&log_sums[first]);
+      const V peak = peak_of(weights + first, end - stride, stride);
       V total(0);
-      V mean(0);
+      V weighted(0);
       for (int64_t i = first; i < end; i += stride) {
-        const V weight = exp_of_negative(V::loadu(weights + i) - log_sum);
+        const V weight = exp_of_negative(V::loadu(weights + i) - peak);
         weight.store(weights + i);
         total += weight;
-        mean = multiply_add(weight, V::loadu(grads + i), mean);
+        weighted = multiply_add(weight, V::loadu(grads + i), weighted);
       }
-      mean /= total;  // which a large, rounded logarithm keeps from being 1
-      for (int64_t i = first; i < end; i += stride)
-        (V::loadu(weights + i) * (V::loadu(grads + i) - mean)).store(grads + i);
+      const V share = V(1) / total;
+      const V mean = weighted * share;
+      for (int64_t i = first; i < end; i += stride) {
+        const V weight = V::loadu(weights + i) * share;
+        weight.store(weights + i);
+        (weight * (V::loadu(grads + i) - mean)).store(grads + i);
+      }
     }
   }
 

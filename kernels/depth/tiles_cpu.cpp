@@ -1,6 +1,6 @@
 // The dense convolution: columns for a tile of pixels and a block of inputs, times a block of weights. All
-// three matrices of a product stay in the L2 cache, and have the layout of the tensors, so that no gather
-// has to transpose.
+// three matrices of a product stay near the L2 cache's size, and have the layout of the tensors, so that no
+// gather has to transpose.
 #include "kernels/common/block_product.h"
 #include "kernels/common/parallel.h"
 #include "kernels/depth/links_cpu.h"

@@ -164,10 +164,10 @@ template <class Real, class Rule, class IsOpen>
 void search(const SearchArgs<Real>& args, const std::vector<KdTree<Real>>& trees, Rule rule,
             const IsOpen& is_open) {
   constexpr int64_t kMostQueriesPerTask = 64;
+  constexpr int64_t kLeastTasks = 64;
   const int64_t batch = args.clouds.batch;
   const int64_t work_per_query = 512 + 32 * std::min<int64_t>(args.k, args.clouds.size);
-  const int64_t queries_per_task =
-      std::min(ceil_div(batch * args.queries, kMostQueriesPerTask), kMostQueriesPerTask);
+  const int64_t queries_per_task = std::min(ceil_div(batch * args.queries, kLeastTasks), kMostQueriesPerTask);
   const int64_t tasks = ceil_div(args.queries, queries_per_task);
   parallel_queue(batch * tasks, batch * args.queries * work_per_query, [&](int64_t task) {
     const int64_t cloud = task / tasks;

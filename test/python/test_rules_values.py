@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from helpers import (
     FLOATS,
@@ -212,6 +213,14 @@ def test_results_do_not_depend_on_the_threads(row):
     finally:
         torch.set_num_threads(original)
     assert all(map(torch.equal, *results))
+
+
+@for_rows(lambda row: row.order > 0)
+def test_checkpointing(row, device):
+    inputs = row.inputs(device)
+    again = derivatives(lambda *args: checkpoint(row.call, *args, use_reentrant=False), inputs, 1)
+    for ours, plain in zip(again, derivatives(row.call, inputs, 1), strict=True):
+        assert_close(ours, plain)
 
 
 @for_rows()

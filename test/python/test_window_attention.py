@@ -163,11 +163,15 @@ def test_a_window_keeps_its_nan_to_itself(device, length, poisoned, value):
     assert_close(wild, clean)
 
 
-def test_large_equal_scores_pass_no_gradient_to_the_query():
-    """The keys are equal, so no query can matter. The logarithm of the softmax's sum is rounded at this size."""
-    q = torch.full((3, 1, 16), 50.0, requires_grad=True)
-    out = myop.window_attention(q, q.detach(), torch.randn(3, 1, 16) + 9, torch.tensor([0, 3]))
-    assert torch.autograd.grad(out.sum(), q)[0].abs().max() < 1e-3
+@pytest.mark.parametrize("length", [100.0, 3e4])
+def test_the_cpus_backward_weights_sum_to_one_at_large_scores(length):
+    q, k, v = as_leaves(
+        [length * torch.randn(600, 1, 16), length * torch.randn(600, 1, 16), torch.randn(600, 1, 16)]
+    )
+    out = myop.window_attention(q, k, v, torch.arange(0, 601, 5))
+    grads = torch.autograd.grad(out.sum(), (q, k, v))
+    assert all(grad.isfinite().all() for grad in grads)
+    assert_close(grads[2].view(120, 5, 16).mean(1), torch.ones(120, 16))
 
 
 def radial_entries(radius, step, length, device):
