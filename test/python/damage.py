@@ -7,8 +7,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from helpers import FLOATS
 
-# The large ones turn into small or negative int32s. As sizes they lie beyond any address space: a machine that
-# overcommits would grant mere terabytes, and then run out while they are written.
+# The large ones turn into small or negative int32s. As sizes they lie beyond any address space: a machine
+# that overcommits would grant mere terabytes, and then run out while they are written.
 INTEGERS = [-(2**63), -1, 0, 1, 2, 3, 5, 8, 33, 2**58 + 1, 2**58 + 2**31, 2**62, 2**63 - 1]
 REALS = [math.nan, math.inf, -math.inf, 0.0, -0.0, -1.0, 1e-300, 1e-45, 1e-30, 0.5, 1.0, 1e30, -3e38, 1e300]
 TYPES = [*FLOATS, torch.int32, torch.int64, torch.uint8, torch.bool, torch.complex64]
