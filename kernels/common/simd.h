@@ -184,8 +184,9 @@ MYOP_INLINE Vec<A> log_of_positive(const Vec<A>& x) {
     MYOP_UNROLL
     for (const float factor : {2.F / 7, 2.F / 5, 2.F / 3, 2.F})
       series = at::vec::fmadd(series, ratio * ratio, Vec<A>(factor));
+    const Vec<A> zero_or_nan = x - x;  // NOLINT(misc-redundant-expression)
     return at::vec::fmadd(at::vec::convert_to_fp_of_same_size<A>(n), Vec<A>(0.693147181F), series * ratio) +
-           (x - x);
+           zero_or_nan;
   }
 }
 
