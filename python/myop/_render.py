@@ -1,7 +1,6 @@
 """Volume rendering. Samples are packed: ray r owns those from ``offsets[r]`` to ``offsets[r + 1] - 1``."""
 
 import functools
-import sys
 
 import torch
 from torch import Tensor
@@ -57,7 +56,8 @@ def march_rays(
     Returns:
         ``t_starts``, ``t_ends`` and ``ray_ids``, each ``[S]``, and ``offsets`` ``[R + 1]``.
     """
-    far = min(far, sys.float_info.max)  # AOTInductor cannot load an infinite argument
+    if far > 1e300:  # AOTInductor cannot load an infinite argument, and TorchScript needs a literal
+        far = 1e300
     return _march_rays(origins, directions, occupancy, aabb, step, near, far, cone_angle, jitter)
 
 
