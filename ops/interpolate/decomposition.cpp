@@ -99,7 +99,9 @@ Tensor hash_decomposition(const char* op, const Tensor& table, const Tensor& poi
                           const HashLayout& layout) {
   const std::vector<kernels::HashLevel> levels = check_hash_sample(op, table, points, layout);
   const Tensor wide_table = table.to(at::toOpMathType(table.scalar_type()));
-  const Tensor unit = points.to(at::kDouble).clamp(0, 1);
+  // The gradient passes at 0 and 1. Whether clamp's does depends on the version of torch.
+  const Tensor wide = points.to(at::kDouble);
+  const Tensor unit = at::where(wide < 0, 0, at::where(wide > 1, 1, wide));
   std::vector<Tensor> parts;
   parts.reserve(levels.size());
   for (const kernels::HashLevel& level : levels) parts.push_back(sample_level(wide_table, unit, level));

@@ -115,6 +115,8 @@ def test_points_on_faces_and_on_the_border(device):
     assert_matches(table, points, layout, order=2)
     slopes = derivatives(lambda *inputs: myop.hash_encode(*inputs, *layout), [table, points], 1)[2]
     assert torch.equal(slopes != 0, (points >= 0) & (points <= 1))
+    transformed = torch.func.grad(lambda at: myop.hash_encode(table, at, *layout).sum())(points)
+    assert torch.equal(transformed != 0, slopes != 0)
 
 
 @for_both_modes

@@ -77,7 +77,8 @@ def hash_encode(
 ) -> Tensor:
     layout = hash_levels(levels, log2_table_size, base_resolution, per_level_scale)
     parts = table.split([rows for _, _, rows in layout])
-    unit = points.clamp(0, 1)
+    # The gradient passes at 0 and 1. Whether clamp's does depends on the version of torch.
+    unit = points.masked_fill(points < 0, 0).masked_fill(points > 1, 1)
     blends = []
     for part, (scale, resolution, rows) in zip(parts, layout, strict=True):
         position = scale * unit + 0.5
