@@ -63,6 +63,11 @@ def test_any_points(device, points, window_size, batched, shift):
     assert_like_the_reference(xyz, batch, window_size, shift, device)
 
 
+def test_more_windows_than_float32_can_count(device):
+    xyz = torch.linspace(0, 9e18, 96).view(32, 3)
+    assert_like_the_reference(xyz, None, [1e-20] * 3, False, device)
+
+
 @pytest.mark.parametrize("shift", [False, True])
 def test_points_on_the_edges(device, shift):
     xyz = torch.randint(-200, 200, (30_000, 3)) * torch.tensor(0.1)

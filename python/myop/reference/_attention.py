@@ -31,7 +31,9 @@ def window_partition(
 def window_bins(xyz: Tensor, window_size: list[float], bin_size: list[float], shift: bool = False) -> Tensor:
     xyz = xyz.float()
     finite, least, size, half = _origin(xyz, window_size, shift)
-    bins = (xyz - least + half).remainder(size).div(xyz.new_tensor(bin_size), rounding_mode="floor")
+    # A remainder is exact in either type, but torch's is NaN where the quotient overflows.
+    inside = (xyz - least + half).double().remainder(size.double()).float()
+    bins = inside.div(xyz.new_tensor(bin_size), rounding_mode="floor")
     return bins.nan_to_num().where(finite[:, None], 0).int()
 
 
