@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 
 import myop
 from helpers import assert_close, load_case, reloaded_script, state_in
@@ -82,11 +81,12 @@ def test_script_save_and_load(make, device):
 @for_layers
 def test_one_compilation_serves_every_size(make, device):
     torch.compiler.reset()
-    layer, counter = make().to(device), CompileCounterWithBackend("inductor")
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=counter)
-    for count in (100, 37, 300):
-        assert_trains_alike(compiled, layer, cloud(count, device))
-    assert counter.frame_count == 1
+    layer = make().to(device)
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True)
+    assert_trains_alike(compiled, layer, cloud(100, device))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for count in (37, 300):
+            assert_trains_alike(compiled, layer, cloud(count, device))
 
 
 @for_layers

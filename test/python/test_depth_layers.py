@@ -172,6 +172,6 @@ def test_a_checkpoint_in_the_format_of_old_torch_loads():
     file = io.BytesIO()
     torch.save(old, file, _use_new_zipfile_serialization=False)
     module = torch.nn.ModuleDict({"layers": torch.nn.Sequential(compat.DepthConv(4, 6, 3), torch.nn.ReLU())})
-    module.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    module.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=False))
     input, depth = images("cpu")
     assert_close(module["layers"][0](input, depth), reference.depthconv(input, depth, *old.values()))
