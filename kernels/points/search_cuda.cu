@@ -1,136 +1,55 @@
-// knn and ball_query are one search, for the k first points under a rule that ranks them.
+// The kernels of knn and ball_query, and the choice between a tree and a scan.
+#include <cmath>
+
 #include "kernels/points/scan.cuh"
-#include "kernels/points/shortlist.cuh"
-#include "kernels/points/tree.cuh"
+#include "kernels/points/search.cuh"
 
 namespace myop::kernels {
 namespace {
 
-// A rule's rank never falls when the distance or the index grows. So the rank of a region's gap and least
-// index bounds that of all its points, and ties prune as well as distances do where points repeat.
-template <class Real>
-struct Nearest {
-  using Key = DistanceRank<Real>;
-  Real* dist2;
-
-  __device__ Key rank(Real distance, int32_t index) const { return nearest_first(distance, index); }
-  __device__ void store(int64_t place, const Key& key) const { dist2[place] = distance_in(key); }
+// Where there are few queries, a warp scans each slice of a cloud, and another merges what those find.
+template <class Key>
+struct Slices {
+  int32_t count;
+  int32_t size;
+  Key* keys;  // [batch, queries, count, k], or null for a single slice
 };
 
-template <class Real>
-struct InBall {
-  using Key = Rank<1>;
-  Real radius2;
-
-  __device__ Key rank(Real distance, int32_t index) const {
-    return {{static_cast<uint32_t>(distance < radius2 ? index : kNoPoint)}};
-  }
-  __device__ void store(int64_t, const Key&) const {}
-};
-
-// One warp's search for up to 32 points of a query. A larger k takes several, each after the last one's end.
 template <class Real, class Rule>
-struct Search {
-  using Key = typename Rule::Key;
-
-  const CloudTrees<Real>& trees;
-  Rule rule;
-  int64_t cloud;
-  Position<Real> centre;
-  bool resumed;
-  Key reached;
-  Shortlist<Key> list;
-
-  __device__ __forceinline__ void offer(const CloudPoint<Real>& point) {
-    const Key key = rule.rank(distance2(point.at, centre), point.index);
-    list.offer(resumed && !(reached < key) ? Key::last() : key);
-  }
-
-  // Visits the children at kLevel of a node, the most promising first. Above the top there is one child.
-  template <int kLevel>
-  __device__ __forceinline__ void descend(int32_t node) {
-    const int32_t child = node * kWarpSize + this_lane();
-    if constexpr (kLevel < 0) {
-      offer(CloudPoint<Real>(trees.points[cloud * trees.counts[0] * kWarpSize + child]));
-    } else {
-      const bool above_top = kLevel >= trees.levels;
-      Key bound = Key::last();
-      if (child < trees.counts[kLevel]) {
-        const Region<Real> region = trees.nodes[kLevel][cloud * trees.counts[kLevel] + child];
-        bound = rule.rank(region.gap2(centre), region.least_index);
-        if (resumed && rule.rank(region.reach2(centre), kNoPoint) < reached) bound = Key::last();
-      }
-      do {
-        int lane = 0;
-        if (!above_top) {
-          const bool hopeful = bound < list.bar();
-          const uint32_t lead = warp_min(hopeful ? bound.words[0] : UINT32_MAX);
-          if (lead == UINT32_MAX) return;
-          bool chosen = hopeful && bound.words[0] == lead;
-          if (__popc(lanes_where(chosen)) > 1) chosen = warp_first(bound).here;
-          lane = lowest_bit(lanes_where(chosen));
-          if (lane == this_lane()) bound = Key::last();
-        }
-        descend<kLevel - 1>(node * kWarpSize + lane);
-      } while (!above_top);
-    }
-  }
-
-  __device__ __forceinline__ void scan(const Clouds<Real>& clouds) {
-    for (PointStream<Real> stream(clouds.points(cloud), clouds.length(cloud)); stream.has_more();) {
-      const CloudPoint<Real> point = stream.take();
-      offer(is_finite(point.at) ? point : CloudPoint<Real>::none());
-    }
-  }
-};
-
-template <bool kWithTrees, class Real, class Rule>
 __global__ void __launch_bounds__(kBlockSize)
-    search_kernel(SearchArgs<Real> args, const __grid_constant__ CloudTrees<Real> trees, AnyDivisor queries,
-                  Rule rule) {
+    search_trees_kernel(SearchArgs<Real> args, AnyDivisor queries, Rule rule,
+                        const __grid_constant__ CloudTrees<Real> trees) {
   const int64_t row = global_thread() / kWarpSize;
   const int64_t cloud = queries.divide(row);
   if (cloud >= args.clouds.batch) return;
-  const auto none = rule.rank(kFarAway<Real>, kNoPoint);
-  Search<Real, Rule> search{trees, rule, cloud, position_at(args.xyz, row), false, none, {1, none}};
-  bool more = is_finite(search.centre);
-  for (int64_t first = 0; first < args.k; first += kWarpSize) {
-    const int size = static_cast<int>(min(args.k - first, int64_t{kWarpSize}));
-    search.list = {size, none};
-    if (more) {
-      if constexpr (kWithTrees) {
-        search.template descend<CloudTrees<Real>::kMostLevels - 1>(0);
-      } else {
-        search.scan(args.clouds);
-      }
-    }
-    if (this_lane() < size) {
-      const int64_t place = row * args.k + first + this_lane();
-      const int32_t index = search.list.own().index();
-      args.index[place] = index == kNoPoint ? -1 : index;
-      rule.store(place, search.list.own());
-    }
-    search.resumed = true;
-    search.reached = search.list.bar();
-    more = search.reached < none;
-  }
+  Search search(args, rule, cloud, row);
+  search.find_results([&] { search.descend(trees); });
 }
 
-template <bool kWithTrees, class Real, class Rule>
-void search(Cuda cuda, const SearchArgs<Real>& args, const CloudTrees<Real>& trees, Rule rule) {
-  const unsigned blocks = blocks_for(args.clouds.batch * args.queries * kWarpSize, kBlockSize);
-  search_kernel<kWithTrees>
-      <<<blocks, kBlockSize, 0, cuda.stream>>>(args, trees, AnyDivisor(args.queries), rule);
+template <class Real, class Rule>
+__global__ void __launch_bounds__(kBlockSize)
+    search_slices_kernel(SearchArgs<Real> args, AnyDivisor queries, Rule rule,
+                         Slices<typename Rule::Key> slices) {
+  const int64_t row = global_thread() / kWarpSize;
+  const int64_t cloud = queries.divide(row);
+  if (cloud >= args.clouds.batch) return;
+  Search search(args, rule, cloud, row);
+  const auto scan = [&] { search.scan(blockIdx.y * slices.size, slices.size); };
+  if (slices.keys == nullptr) return search.find_results(scan);
+  auto* keys = slices.keys + (row * slices.count + blockIdx.y) * args.k;
+  search.find(scan, [&](int64_t j, const auto& key) { keys[j] = key; });
 }
 
-// Building the trees takes a dozen launches. `longest` is the cloud that the scans get through in that time.
-template <class Real>
-bool is_worth_trees(const SearchArgs<Real>& args, int64_t longest) {
-  constexpr int32_t kSmallCloud = 512;
-  constexpr double kFewPairs = 1 << 26;
-  const int32_t size = args.clouds.size;
-  const double pairs = static_cast<double>(args.clouds.batch * args.queries) * size;
-  return size > longest || (size > kSmallCloud && pairs > kFewPairs);
+template <class Real, class Rule>
+__global__ void __launch_bounds__(kBlockSize)
+    merge_slices_kernel(SearchArgs<Real> args, AnyDivisor queries, Rule rule,
+                        Slices<typename Rule::Key> slices) {
+  const int64_t row = global_thread() / kWarpSize;
+  const int64_t cloud = queries.divide(row);
+  if (cloud >= args.clouds.batch) return;
+  const auto count = static_cast<int32_t>(slices.count * args.k);
+  Search search(args, rule, cloud, row);
+  search.find_results([&] { search.merge(slices.keys + row * count, count); });
 }
 
 template <class Real>
@@ -138,8 +57,49 @@ __global__ void knn_backward_kernel(KnnBackwardArgs<Real> args) {
   if (global_thread() < args.batch * args.queries) knn_backward_of(args, global_thread());
 }
 
+// Building the trees takes a dozen launches. In that time a thread or a warp scans this many points,
 constexpr int32_t kLongestThreadScan = 2048;
 constexpr int32_t kLongestWarpScan = 8192;
+
+// and the whole GPU this many pairs.
+template <class Real>
+bool has_many_pairs(const SearchArgs<Real>& args) {
+  constexpr int32_t kSmallCloud = 512;
+  constexpr double kFewPairs = 1 << 26;
+  const int32_t size = args.clouds.size;
+  return size > kSmallCloud && static_cast<double>(args.clouds.batch * args.queries) * size > kFewPairs;
+}
+
+// Enough to fill the GPU, unless merging them would then take longer than scanning one.
+template <class Real>
+int32_t slice_count(const SearchArgs<Real>& args) {
+  constexpr int64_t kWarpsPerMultiprocessor = 16;
+  constexpr int64_t kLeastSize = 256;
+  constexpr int64_t kLeastCount = 3;  // that repays the second launch
+  const int64_t count =
+      std::min({multiprocessors() * kWarpsPerMultiprocessor / (args.clouds.batch * args.queries),
+                static_cast<int64_t>(std::sqrt(args.clouds.size / args.k)), args.clouds.size / kLeastSize});
+  return count < kLeastCount ? 1 : static_cast<int32_t>(count);
+}
+
+template <class Real, class Rule>
+void search(Cuda cuda, const SearchArgs<Real>& args, Rule rule, Workspace& workspace) {
+  const int64_t rows = args.clouds.batch * args.queries;
+  const unsigned blocks = blocks_for(rows * kWarpSize, kBlockSize);
+  const AnyDivisor queries(args.queries);
+  const int32_t count = slice_count(args);
+  Slices<typename Rule::Key> slices{count, ceil_div(args.clouds.size, count), nullptr};
+  const int64_t merged = count > 1 ? count * args.k : 0;
+  if (has_many_pairs(args) ||
+      slices.size + merged > kLongestWarpScan / ceil_div<int64_t>(args.k, kWarpSize)) {
+    const CloudTrees<Real> trees = build_trees(cuda, args.clouds, workspace);
+    search_trees_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, queries, rule, trees);
+    return;
+  }
+  if (count > 1) slices.keys = workspace.take<typename Rule::Key>(rows * merged);
+  search_slices_kernel<<<dim3(blocks, count), kBlockSize, 0, cuda.stream>>>(args, queries, rule, slices);
+  if (count > 1) merge_slices_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, queries, rule, slices);
+}
 
 }  // namespace
 
@@ -147,27 +107,28 @@ template <class Backend, class Real>
 void nearest_points(Backend cuda, const SearchArgs<Real>& args, Real* dist2, Workspace& workspace) {
   constexpr int64_t kEnoughThreads = 8192;
   const bool fills_threads = args.clouds.batch * args.queries >= kEnoughThreads && args.queries >= kWarpSize;
-  if (args.k <= kFewNeighbours && fills_threads && !is_worth_trees(args, kLongestThreadScan)) {
-    constexpr int kThreads = 128;
-    const unsigned blocks_per_cloud = blocks_for(args.queries, kThreads);
-    const auto kernel = args.k == 1   ? scan_nearest_kernel<Real, 1>
-                        : args.k <= 3 ? scan_nearest_kernel<Real, 3>
-                                      : scan_nearest_kernel<Real, kFewNeighbours>;
-    kernel<<<blocks_for(args.clouds.batch * blocks_per_cloud, 1), kThreads, 0, cuda.stream>>>(
-        args, blocks_per_cloud, dist2);
-  } else if (is_worth_trees(args, kLongestWarpScan / ceil_div<int64_t>(args.k, kWarpSize))) {
-    search<true>(cuda, args, build_trees(cuda, args.clouds, workspace), Nearest<Real>{dist2});
-  } else {
-    search<false>(cuda, args, {}, Nearest<Real>{dist2});
+  if (args.k > kFewNeighbours || !fills_threads || args.clouds.size > kLongestThreadScan ||
+      has_many_pairs(args)) {
+    return search(cuda, args, Nearest<Real>{dist2}, workspace);
   }
+  constexpr int kThreads = 128;
+  const unsigned blocks_per_cloud = blocks_for(args.queries, kThreads);
+  const auto kernel = args.k == 1   ? scan_nearest_kernel<Real, 1>
+                      : args.k <= 3 ? scan_nearest_kernel<Real, 3>
+                                    : scan_nearest_kernel<Real, kFewNeighbours>;
+  kernel<<<blocks_for(args.clouds.batch * blocks_per_cloud, 1), kThreads, 0, cuda.stream>>>(
+      args, blocks_per_cloud, dist2);
 }
 
 template <class Backend, class Real>
 void points_in_balls(Backend cuda, const SearchArgs<Real>& args, Real radius2, Workspace& workspace) {
-  // A tree gives 32 points a search, and each search looks into most of a ball. A scan is one pass for any k.
-  const bool many_searches = args.k > kWarpSize && args.k / 2 > args.clouds.size / args.k;
-  if (is_worth_trees(args, kLongestWarpScan) && !many_searches) {
-    return search<true>(cuda, args, build_trees(cuda, args.clouds, workspace), InBall<Real>{radius2});
+  // A search finds 32 points a pass, and each pass looks into most of a ball. The scan below takes one for
+  // any k.
+  const bool many_passes = args.k > kWarpSize && args.k / 2 > args.clouds.size / args.k;
+  const bool slices_pay =
+      args.k <= kWarpSize && args.clouds.size > kLongestThreadScan && slice_count(args) > 1;
+  if ((args.clouds.size > kLongestWarpScan || has_many_pairs(args) || slices_pay) && !many_passes) {
+    return search(cuda, args, InBall<Real>{radius2}, workspace);
   }
   const int64_t warps_per_cloud = ceil_div<int64_t>(args.queries, kBallsPerWarp);
   const unsigned blocks = blocks_for(args.clouds.batch * warps_per_cloud * kWarpSize, kBlockSize);

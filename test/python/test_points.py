@@ -130,14 +130,29 @@ def test_searches_are_exact(device, kind, dtype, size, k):
 
 
 @for_clouds
+@for_reals
+@pytest.mark.parametrize(("size", "k"), [(800, 1), (9001, 7), (30_011, 32), (12_000, 40)])
+def test_a_few_queries_share_a_cloud_in_slices(device, kind, dtype, size, k):
+    """The shorter clouds end inside a slice, and before the first."""
+    points = CLOUDS[kind](3, size).to(device, dtype)
+    lengths = torch.tensor([size, size // 3, 0], device=device)
+    assert_searches_match(points, points[:, [0, size // 4, -1]], k, 0.5, lengths)
+
+
+@for_clouds
+@for_reals
 @pytest.mark.parametrize("k", [2, 40, 70])
-def test_many_queries_get_the_answers_of_a_few(device, kind, k):
+def test_many_queries_get_the_answers_of_a_few(device, kind, dtype, k):
     """The tree's shape, and whether there is one, depend on the number of queries."""
-    points = CLOUDS[kind](3, 5000).to(device, torch.float32)
+    points = CLOUDS[kind](3, 5000).to(device, dtype)
+    lengths = torch.tensor([5000, 4999, 1667], device=device)
     few = slice(None, None, 97)
-    assert_equal(myop.knn(points, points, k)[1][:, few], reference.knn(points, points[:, few], k)[1])
     assert_equal(
-        myop.ball_query(points, points, 0.3, k)[:, few], reference.ball_query(points, points[:, few], 0.3, k)
+        myop.knn(points, points, k, lengths)[1][:, few], reference.knn(points, points[:, few], k, lengths)[1]
+    )
+    assert_equal(
+        myop.ball_query(points, points, 0.3, k, lengths)[:, few],
+        reference.ball_query(points, points[:, few], 0.3, k, lengths),
     )
 
 
