@@ -21,7 +21,7 @@ struct Taps {
   const void* weights;  // likewise, in the accumulator type. Null for a single tap that copies.
 };
 
-// From features [batch, points, channels] to rows [batch, rows, channels].
+// From features [batch, points, channels] to rows [batch, rows, channels]. On CUDA it checks the indices.
 template <class Backend>
 void gather_points(Backend backend, const Taps& taps, const void* features, void* rows);
 

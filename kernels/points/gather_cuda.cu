@@ -1,3 +1,4 @@
+#include "kernels/common/fail.cuh"
 #include "kernels/common/launch.cuh"
 #include "kernels/common/pack.cuh"
 #include "kernels/points/gather.h"
@@ -27,27 +28,41 @@ struct RowPacks {
   }
 };
 
-constexpr int kCopiesPerThread = 4;
+__device__ __forceinline__ bool is_valid(const Taps& taps, int64_t index) {
+  return index >= -1 && index < taps.points;
+}
+
+// Narrow packs need more loads in flight to keep the memory busy.
+constexpr int copies_per_thread(int width) {
+  return width == 1 ? 8 : 4;
+}
 
 // Each stage is done for all of a thread's packs before the next, so that their loads overlap.
 template <class T, int kWidth>
 __global__ void copy_points_kernel(Taps taps, RowPacks<kWidth> packs, const T* features, T* rows) {
   using Word = Bits<sizeof(T) * kWidth>;
-  const int64_t first = int64_t{blockIdx.x} * kCopiesPerThread * kBlockSize + threadIdx.x;
-  std::array<int64_t, kCopiesPerThread> sources;
+  constexpr int kCopies = copies_per_thread(kWidth);
+  const int64_t first = int64_t{blockIdx.x} * kCopies * kBlockSize + threadIdx.x;
+  std::array<int64_t, kCopies> indices;
+  std::array<int64_t, kCopies> starts;
   MYOP_UNROLL
-  for (int i = 0; i < kCopiesPerThread; ++i) {
+  for (int i = 0; i < kCopies; ++i) {
     const auto place = packs.locate(taps, min(first + i * kBlockSize, packs.count - 1));
-    const int64_t index = taps.index[place.row];
-    sources[i] = index < 0 ? -1 : (place.first_point + index) * taps.channels + place.channel;
+    indices[i] = taps.index[place.row];
+    starts[i] = place.first_point * taps.channels + place.channel;
   }
-  std::array<Word, kCopiesPerThread> words{};
+  bool valid = true;
   MYOP_UNROLL
-  for (int i = 0; i < kCopiesPerThread; ++i) {
-    if (sources[i] >= 0) words[i] = __ldg(reinterpret_cast<const Word*>(features + sources[i]));
+  for (int i = 0; i < kCopies; ++i) valid &= is_valid(taps, indices[i]);
+  if (!valid) return fail("myop::group_points: index must lie in [-1, N)");
+  std::array<Word, kCopies> words{};
+  MYOP_UNROLL
+  for (int i = 0; i < kCopies; ++i) {
+    if (indices[i] >= 0)
+      words[i] = __ldg(reinterpret_cast<const Word*>(features + starts[i] + indices[i] * taps.channels));
   }
   MYOP_UNROLL
-  for (int i = 0; i < kCopiesPerThread; ++i) {
+  for (int i = 0; i < kCopies; ++i) {
     if (first + i * kBlockSize < packs.count)
       reinterpret_cast<Word*>(rows)[first + i * kBlockSize] = words[i];
   }
@@ -63,11 +78,14 @@ __global__ void blend_points_kernel(Taps taps, RowPacks<kWidth> packs, const T* 
   for (int64_t first = place.row * taps.taps, end = first + taps.taps; first < end; first += kTapsAtOnce) {
     std::array<int64_t, kTapsAtOnce> indices;
     std::array<Acc<T>, kTapsAtOnce> weights;
+    bool valid = true;
     MYOP_UNROLL
     for (int i = 0; i < kTapsAtOnce; ++i) {
       indices[i] = first + i < end ? taps.index[first + i] : -1;
       weights[i] = first + i < end ? static_cast<const Acc<T>*>(taps.weights)[first + i] : 0;
+      valid &= is_valid(taps, indices[i]);
     }
+    if (!valid) return fail("myop::interpolate_points: index must lie in [-1, N)");
     MYOP_UNROLL
     for (int i = 0; i < kTapsAtOnce; ++i) {
       const bool used = indices[i] >= 0;
@@ -121,7 +139,7 @@ void gather_points(Cuda cuda, const Taps& taps, const void* features, void* rows
       const RowPacks<kWidth> packs(taps);
       const bool copies = taps.weights == nullptr && taps.taps == 1;
       const auto kernel = copies ? copy_points_kernel<T, kWidth> : blend_points_kernel<T, kWidth>;
-      kernel<<<blocks_for(packs.count, kBlockSize * (copies ? kCopiesPerThread : 1)), kBlockSize, 0,
+      kernel<<<blocks_for(packs.count, kBlockSize * (copies ? copies_per_thread(kWidth) : 1)), kBlockSize, 0,
                cuda.stream>>>(taps, packs, static_cast<const T*>(features), static_cast<T*>(rows));
     });
   });

@@ -35,7 +35,7 @@ void check_weighted(const Check& check, In features, In index, In weights) {
   check.same_device({"weights", weights}, {"features", features});
 }
 
-// The checked arguments of a launch. Without weights, each tap is a row of its own.
+// The arguments of a launch. Without weights, each tap is a row of its own.
 struct Gathering {
   Tensor features;
   IndexArray index;
@@ -43,8 +43,10 @@ struct Gathering {
 
   Gathering(const char* op, In any_features, In any_index, In any_weights)
       : features(dense(any_features)),
-        index(IndexArray(op, {"index", any_index}).check_range(features.size(1), -1)),
+        index(op, {"index", any_index}),
         weights(any_weights.defined() ? any_weights.to(accumulator_type(features)).contiguous() : Tensor()) {}
+
+  void check_index() const { index.check_range(features.size(1), -1); }
 
   kernels::Taps taps() const {
     const at::IntArrayRef sizes = index.tensor().sizes();
@@ -63,8 +65,9 @@ Tensor gather(const char* op, In features, In index, In weights, c10::SymIntArra
   Tensor out = new_output(sizes, features.options());
   if (out.is_meta()) return out;
   const Gathering inputs(op, features, index, weights);
-  if (!has_elements(out)) return out;
-  if (!has_elements(features) || !has_elements(index)) return out.zero_();
+  const bool launches = has_elements(out) && has_elements(features) && has_elements(index);
+  if (!launches || !out.is_cuda()) inputs.check_index();
+  if (!launches) return out.zero_();
   launch(op, out.device(), [&](auto backend) {
     kernels::gather_points(backend, inputs.taps(), inputs.features.const_data_ptr(), out.mutable_data_ptr());
   });
@@ -122,6 +125,7 @@ Two interpolate_backward_host(In grad, In features, In index, In weights, int64_
   }
 
   const Gathering inputs(check.op, features, index, weights);
+  inputs.check_index();
   const Tensor rows = dense(grad);
   Tensor sums;
   Tensor dots;

@@ -67,7 +67,7 @@ _GatherRow = functools.partial(
     _Row,
     wrong=_wrong_taps,
     wrong_values=lambda index, **_: [
-        ({"index": changed(index, 9, value)}, "index must lie in [-1, 37)") for value in (-2, 37)
+        ({"index": changed(index, 9, value)}, "index must lie in [-1, ") for value in (-2, 37)
     ],
 )
 
