@@ -11,6 +11,8 @@
 
 namespace myop::kernels::depth {
 
+constexpr int kQuad = 4;  // the lanes that share a row of a product
+
 // A run is 16 bytes of consecutive channels of one pixel.
 template <class T>
 constexpr int kRun = kMaxWidth<T>;

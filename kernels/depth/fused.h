@@ -30,6 +30,7 @@ void stage_source(Cuda, const Pass& pass, const Box& box, void* staged);
 // Weights in the order in which the tensor cores read them. They serve any part of a pass's targets.
 struct PackedWeights {
   int columns;  // of a tile
+  int splits;   // of the inputs among blocks, whose sums follow the weights
   int64_t bytes;
   void* data;  // for the caller to allocate
 };

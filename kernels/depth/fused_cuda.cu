@@ -1,10 +1,9 @@
 // The result, and the gradient to the input: pixels by (slots x inputs) times the packed weights.
-#include "kernels/depth/fused.cuh"
+#include "kernels/depth/fused_splits.cuh"
 
 namespace myop::kernels::depth {
 namespace {
 
-constexpr int kQuad = 4;      // the lanes that share a row
 constexpr int kPixels = 128;  // of a block
 
 // The order of the inner dimension. In a step each lane of a quad reads two runs of one slot. Where the
@@ -33,6 +32,7 @@ struct Plan {
   int columns;       // of a tile
   int column_tiles;  // of a group
   bool strided_target;
+  SplitSums split_sums{.splits = 1};
 };
 
 Plan make_plan(const Pass& pass, int columns) {
@@ -42,6 +42,12 @@ Plan make_plan(const Pass& pass, int columns) {
 
 int64_t packed_chunks(const Pass& pass, const Plan& plan) {
   return pass.channels.groups * plan.column_tiles * plan.order.steps() * plan.columns * kStepChunks;
+}
+
+SplitSums split_sums_of(const Pass& pass, const Plan& plan, int splits) {
+  const int group_size = plan.column_tiles * plan.columns;
+  return {nullptr, splits, group_size, static_cast<int>(pass.channels.groups) * group_size,
+          static_cast<int>(pass.sweep.targets.pixels())};
 }
 
 // The outputs are shuffled among the columns so that a lane ends up with whole runs of them.
@@ -204,7 +210,10 @@ __device__ __forceinline__ void convolve_tile(const ConvolveArgs& args, const Pl
   const int first_step = order.step_of(shared.first_slot);
   const int live_steps = shared.last_slot < 0 ? 0 : order.step_of(shared.last_slot) + 1 - first_step;
   constexpr int kTileChunks = S::kColumns * kStepChunks;
-  int tile = first_step;
+  const int splits = S::kColumns == kSplitColumns ? plan.split_sums.splits : 1;
+  const int first_block = splits == 1 ? 0 : blockIdx.y * order.input_blocks / splits;
+  const int end_block = splits == 1 ? order.input_blocks : (blockIdx.y + 1) * order.input_blocks / splits;
+  int tile = first_block * order.slot_steps + first_step;
   int tiles_left = live_steps;
   const auto next_tile = [&] {
     const Run* next = tiles + (across * order.steps() + tile++) * kTileChunks;
@@ -217,7 +226,8 @@ __device__ __forceinline__ void convolve_tile(const ConvolveArgs& args, const Pl
   const int lane = threadIdx.x % kQuad;
   const int swapped = kept(threadIdx.x / kQuad % 2);
   const int first_row = threadIdx.x / kWarpSize * 8 * S::kRows + threadIdx.x % kWarpSize / kQuad;
-  const Run* source = pass.source.channel<Run>(0) + group * order.input_blocks * order.block_runs();
+  const Run* source =
+      pass.source.channel<Run>(0) + (group * order.input_blocks + first_block) * order.block_runs();
   const uint32_t own_bytes[2] = {kept(order.run(lane, swapped) * sizeof(Run)),
                                  kept(order.run(lane, 1 - swapped) * sizeof(Run))};
   const int slots = static_cast<int>(pass.sweep.slots());
@@ -257,7 +267,13 @@ __device__ __forceinline__ void convolve_tile(const ConvolveArgs& args, const Pl
   };
 
   TileSums<S::kRows, S::kColumns> sums;
-  product.run(sums, live_steps * order.input_blocks, next_tile, fetch, take);
+  product.run(sums, live_steps * (end_block - first_block), next_tile, fetch, take);
+  if constexpr (S::kColumns == kSplitColumns) {
+    if (splits > 1) {
+      return store_split<T>(plan.split_sums, sums, blockIdx.x / tiles_across * kPixels + first_row,
+                            across * kSplitColumns);
+    }
+  }
   if (plan.strided_target) {
     store_sums<T, S, true>(args, sums, shared.targets + first_row, group,
                            blockIdx.x % plan.column_tiles * S::kColumns);
@@ -284,8 +300,21 @@ void launch_convolve(Cuda cuda, const ConvolveArgs& args, const Plan& plan, cons
   const auto kernel = convolve<T, S>;
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                        std::min(S::shared_bytes(kMostFusedSlots), shared_memory_limit()));
-  kernel<<<blocks_for(tiles, 1), S::kThreads, S::shared_bytes(pass.sweep.slots()), cuda.stream>>>(
-      args, plan, static_cast<const Run*>(packed));
+  const SplitSums& sums = plan.split_sums;
+  kernel<<<dim3(blocks_for(tiles, 1), sums.splits), S::kThreads, S::shared_bytes(pass.sweep.slots()),
+           cuda.stream>>>(args, plan, static_cast<const Run*>(packed));
+  if (sums.splits > 1)
+    add_splits<T><<<blocks_for(sums.pixels * sums.pixel_size / 4, kBlockSize), kBlockSize, 0, cuda.stream>>>(
+        args, sums);
+}
+
+int choose_splits(const InnerOrder& order, int64_t tiles) {
+  constexpr int64_t kBlocksPerSm = 2;
+  constexpr int64_t kLeastSteps = 8;  // that repay a block's start, or a launch
+  const int64_t splits = std::min<int64_t>(
+      {kBlocksPerSm * multiprocessors() / tiles, order.steps() / kLeastSteps, order.input_blocks});
+  return splits > 1 && order.steps() - order.steps() / splits > 2 * kLeastSteps ? static_cast<int>(splits)
+                                                                                : 1;
 }
 
 // Its one property tells the host how the code for this device was compiled.
@@ -316,7 +345,11 @@ PackedWeights plan_weights(Cuda cuda, const Pass& pass) {
       cost(256) < cost(columns)) {
     columns = 256;
   }
-  return {columns, packed_chunks(pass, make_plan(pass, columns)) * int64_t{sizeof(Run)}};
+  const Plan plan = make_plan(pass, columns);
+  const int splits = columns == kSplitColumns ? choose_splits(plan.order, row_tiles * plan.column_tiles) : 1;
+  const int64_t floats = splits > 1 ? split_sums_of(pass, plan, splits).size() : 0;
+  return {columns, splits,
+          packed_chunks(pass, plan) * int64_t{sizeof(Run)} + floats * int64_t{sizeof(float)}};
 }
 
 void pack_weights(Cuda cuda, const ConvolveArgs& args, const PackedWeights& packed) {
@@ -329,7 +362,12 @@ void pack_weights(Cuda cuda, const ConvolveArgs& args, const PackedWeights& pack
 }
 
 void convolve_fused(Cuda cuda, const ConvolveArgs& args, const PackedWeights& packed) {
-  const Plan plan = make_plan(args.pass, packed.columns);
+  Plan plan = make_plan(args.pass, packed.columns);
+  if (packed.splits > 1) {
+    plan.split_sums = split_sums_of(args.pass, plan, packed.splits);
+    plan.split_sums.data =
+        reinterpret_cast<float*>(static_cast<Run*>(packed.data) + packed_chunks(args.pass, plan));
+  }
   dispatch_fused(args.pass.dtype, [&]<class T>() {
     if (plan.columns == 64) return launch_convolve<T, Shape<T, 1, 64>>(cuda, args, plan, packed.data);
     if (plan.columns == 256) return launch_convolve<T, Shape<T, 2, 256>>(cuda, args, plan, packed.data);

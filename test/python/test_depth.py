@@ -123,6 +123,9 @@ def test_random_convolutions_as_tf32_on_cuda(memory_format):
 LAYERS = {
     "wide": ((2, 200, 13, 11), (328, 200, 3, 3), {"padding": 1}),
     "wide_groups": ((1, 256, 9, 9), (528, 128, 2, 3), {"groups": 2}),
+    "split_inputs": ((1, 448, 15, 10), (70, 448, 3, 3), {"padding": 1}),
+    "split_groups": ((2, 640, 9, 12), (528, 320, 3, 3), {"padding": 5, "dilation": 5, "groups": 2}),
+    "split_strided": ((1, 40, 11, 9), (520, 40, 5, 5), {"padding": 2, "stride": 2}),
     "many_pixels": ((3, 64, 40, 37), (128, 64, 3, 3), {"padding": 1}),
     "dilated": ((1, 16, 30, 70), (24, 16, 3, 3), {"padding": 12, "dilation": 12}),
     "only_padding": ((1, 8, 2, 3), (8, 8, 3, 3), {"padding": 20}),
