@@ -117,7 +117,8 @@ bool can_tile(const WindowAttentionArgs& args, const HeadRows& grad_out = {}) {
   const int64_t stride =
       std::max({args.q.point_stride, args.k.point_stride, args.v.point_stride, grad_out.point_stride});
   const int64_t tiles = ceil_div<int64_t>(args.points, kFragmentSize) * args.heads;
-  return args.dtype != DType::kFloat64 && args.channels <= kMostTiledChannels &&
+  const int most_channels = args.table_length > 0 ? kMostTablesChannels : kMostPlainChannels;
+  return args.dtype != DType::kFloat64 && args.channels <= most_channels &&
          std::max({args.points, tiles, stride}) < kMostTiledCount && has_tensor_cores();
 }
 

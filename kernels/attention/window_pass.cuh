@@ -147,7 +147,8 @@ void dispatch_pass(Pass pass, const Body& body) {
 }
 
 // The kernels. The first two work on tiles with tensor cores, and count points in 32 bits.
-constexpr int kMostTiledChannels = 64;
+constexpr int kMostPlainChannels = 128;
+constexpr int kMostTablesChannels = 64;
 constexpr int64_t kMostTiledCount = int64_t{1} << 30;
 
 void run_plain_pass(Cuda cuda, const PassArgs& args);

@@ -63,14 +63,15 @@ bool tables_pass_fits(const PassArgs& args) {
   constexpr int64_t kMostGridRows = 65535;
   if (args.geometry.length > kMostLength || args.heads > kMostGridRows) return false;
   int bytes = 0;
-  dispatch_tiled(args, [&]<class, int kDepth, Pass kPass>() { bytes = shared_bytes<kDepth, kPass>(args); });
+  dispatch_tiled<kMostTablesChannels>(
+      args, [&]<class, int kDepth, Pass kPass>() { bytes = shared_bytes<kDepth, kPass>(args); });
   return bytes <= shared_memory_limit();
 }
 
 void run_tables_pass(Cuda cuda, const PassArgs& args) {
   // Blocks that run together have the same head, so its tables stay in the caches.
   const dim3 blocks(args.workers(ceil_div<int64_t>(args.points, kOwners)), args.heads);
-  dispatch_tiled(args, [&]<class T, int kDepth, Pass kPass>() {
+  dispatch_tiled<kMostTablesChannels>(args, [&]<class T, int kDepth, Pass kPass>() {
     const auto kernel = tables_pass_kernel<T, kDepth, kPass>;
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_memory_limit());
     kernel<<<blocks, kThreads, shared_bytes<kDepth, kPass>(args), cuda.stream>>>(args, Layout(args));

@@ -125,23 +125,19 @@ __device__ __forceinline__ void store_quad(const PassArgs& args, void* result, u
   }
 }
 
-// How many fragments cover a row.
+// How many fragments cover a row: a power of two.
 constexpr int tiled_depth(int64_t channels) {
-  return channels <= kFragmentSize       ? 1
-         : channels <= 2 * kFragmentSize ? 2
-                                         : kMostTiledChannels / kFragmentSize;
+  return static_cast<int>(std::bit_ceil(static_cast<uint32_t>(ceil_div<int64_t>(channels, kFragmentSize))));
 }
 
 // Calls `body`, a lambda of the form []<class T, int kDepth, Pass kPass>() {...}.
-template <class Body>
+template <int kMostChannels, class Body>
 void dispatch_tiled(const PassArgs& args, const Body& body) {
   dispatch_floating(args.dtype, [&]<class T>() {
     if constexpr (!std::is_same_v<T, double>) {
       dispatch_pass(args.pass, [&]<Pass kPass>() {
-        const int depth = tiled_depth(args.channels);
-        if (depth == 1) return body.template operator()<T, 1, kPass>();
-        if (depth == 2) return body.template operator()<T, 2, kPass>();
-        body.template operator()<T, kMostTiledChannels / kFragmentSize, kPass>();
+        dispatch_width<tiled_depth(kMostChannels)>(
+            tiled_depth(args.channels), [&]<int kDepth>() { body.template operator()<T, kDepth, kPass>(); });
       });
     }
   });

@@ -88,7 +88,7 @@ def test_equals_dense_masked_attention(device, heads, channels):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=dtype_name)
-@pytest.mark.parametrize("channels", [1, 16, 20, 32, 50, 64, 130])
+@pytest.mark.parametrize("channels", [1, 16, 20, 32, 50, 64, 70, 128, 130])
 @pytest.mark.parametrize("length", [0, 47])
 def test_head_sizes(device, dtype, channels, length):
     assert_matches(placed(inputs.windows(inputs.offsets_of(SIZES), 2, channels, length), device, dtype))
