@@ -121,7 +121,7 @@ test-cuda-sanitize:
 	  for tool in $(CUDA_SANITIZERS); do \
 	    filter=$$([ $$tool = initcheck ] || echo --kernel-name kns=myop --kernel-name kns=nvjet); \
 	    PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(STAGED) compute-sanitizer --tool $$tool --print-limit 0 --log-file build/$$tool.log \
-	      $$filter $(PYTHON) -m pytest -q -m 'kernel and not slow' -k cuda || exit 1; \
+	      $$filter $(PYTHON) -m pytest -q -m 'kernel and not slow' -k cuda $(ARGS) || exit 1; \
 	    ! grep -B 2 -A 8 -E 'myop::|libmyop|Sanitizer Error' build/$$tool.log || exit 1; \
 	  done; \
 	else echo "Skipped: this needs a GPU and compute-sanitizer."; fi
