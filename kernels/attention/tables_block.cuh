@@ -97,6 +97,11 @@ __device__ __forceinline__ bool synchronize_block_or(bool flag) {
   return any != 0;
 }
 
+// Unlike __ldg, this stays before a barrier, and so arrives during the wait.
+__device__ __forceinline__ float4 load_early(const float4* from) {
+  return __ldca(from);
+}
+
 // Two pieces from the registers of an instruction's left or right operand.
 template <class Result>
 __device__ __forceinline__ std::array<Result, 2> on_left(float4 values) {

@@ -28,7 +28,7 @@ __device__ __forceinline__ void multiply_histogram(const Block& block) {
     MYOP_UNROLL
     for (int i = 0; i < kHeld * Block::kDepth; ++i) {
       columns[i / Block::kDepth][i % Block::kDepth] =
-          __ldg(table + (i / Block::kDepth * kAxes * Block::kDepth + i % Block::kDepth) * kWarpSize);
+          load_early(table + (i / Block::kDepth * kAxes * Block::kDepth + i % Block::kDepth) * kWarpSize);
     }
     table += kHeld * kAxes * Block::kDepth * kWarpSize;
   };

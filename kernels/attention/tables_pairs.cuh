@@ -105,8 +105,8 @@ class PairWarp {
                               (block_.warp + first * kAxes) * Block::kPieces * kWarpSize;
         MYOP_UNROLL
         for (int i = 0; i < kHeld * Block::kPieces; ++i) {
-          rows[input][i / Block::kPieces][i % Block::kPieces] =
-              __ldg(table + (i / Block::kPieces * kAxes * Block::kPieces + i % Block::kPieces) * kWarpSize);
+          rows[input][i / Block::kPieces][i % Block::kPieces] = load_early(
+              table + (i / Block::kPieces * kAxes * Block::kPieces + i % Block::kPieces) * kWarpSize);
         }
       }
     };

@@ -54,10 +54,13 @@ __device__ __forceinline__ void attend_to_tile(const PassArgs& args, int first, 
     asm volatile("" : "+r"(first), "+r"(next));
     const int count = min(static_cast<int>(args.points) - first, kSize);
     const int begin = max(next, 0);
-    const int2 window = __ldg(reinterpret_cast<const int2*>(&args.slots[first + begin].before));
-    const int tile_end = count - 1 + __ldg(&args.slots[first + count - 1].after);
-    const int window_end = begin + window.y;
-    const Range others{uniform(begin - window.x), uniform(next == kWholeTile ? tile_end : window_end)};
+    // One load serves both ends of the tile, and brings the owners' points into L1.
+    const int own = min(static_cast<int>(threadIdx.x % kSize), count - 1);
+    const int2 window = __ldg(reinterpret_cast<const int2*>(&args.slots[first + own].before));
+    const int window_end = __shfl_sync(kEveryLane, own + window.y, begin);
+    const int tile_end = __shfl_sync(kEveryLane, own + window.y, kSize - 1);
+    const Range others{__shfl_sync(kEveryLane, own - window.x, begin),
+                       next == kWholeTile ? tile_end : window_end};
     const Range owners{begin, min(count, others.end)};
     const bool done = attend(Part{first, owners, others, window_end < owners.end});
     next = !done ? 0 : first + owners.end == args.points ? kSize : owners.end;
