@@ -114,6 +114,7 @@ test-sanitize: tools
 # racecheck crashes in cuBLAS's kernels for sm_90 (nvjet) if they are left out, even on a plain torch.bmm.
 # Left in, they report races of their own, so only the reports that name myop count.
 # initcheck must see every kernel, or it takes what the others wrote for uninitialised.
+# memcheck reports a refused allocation as an error, so the tests that ask for one are left out.
 CUDA_SANITIZERS ?= memcheck racecheck initcheck
 test-cuda-sanitize:
 	$(call step,compute-sanitizer)
@@ -121,7 +122,7 @@ test-cuda-sanitize:
 	  for tool in $(CUDA_SANITIZERS); do \
 	    filter=$$([ $$tool = initcheck ] || echo --kernel-name kns=myop --kernel-name kns=nvjet); \
 	    PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(STAGED) compute-sanitizer --tool $$tool --print-limit 0 --log-file build/$$tool.log \
-	      $$filter $(PYTHON) -m pytest -q -m 'kernel and not slow' -k cuda $(ARGS) || exit 1; \
+	      $$filter $(PYTHON) -m pytest -q -m 'kernel and not slow' -k 'cuda and not cannot_be_allocated' $(ARGS) || exit 1; \
 	    ! grep -B 2 -A 8 -E 'myop::|libmyop|Sanitizer Error' build/$$tool.log || exit 1; \
 	  done; \
 	else echo "Skipped: this needs a GPU and compute-sanitizer."; fi
