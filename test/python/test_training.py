@@ -122,4 +122,6 @@ def test_a_training_step_replays_from_a_cuda_graph(kind):
         torch._foreach_copy_(inputs, inputs_on("cuda", kind, 90))
         graph.replay()
         torch.testing.assert_close(loss, eager_step(inputs), rtol=1e-4, atol=1e-3)
-    torch.testing.assert_close(captured.state_dict(), eager.state_dict(), rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(captured.state_dict(), eager.state_dict(), rtol=1e-4, atol=1e-4)
+        # Atomics round differently each time, and four steps make that a thousand times as large.
+        eager.load_state_dict(captured.state_dict())
