@@ -1,12 +1,8 @@
 // The range of the windows' numbers is not known on the host, so they are sorted by comparison, as whole
 // keys. A radix sort would need a pass for every byte that they might use.
 
-#include <thrust/iterator/counting_iterator.h>
-
-#include <cub/device/device_merge_sort.cuh>
-#include <cub/device/device_select.cuh>
-
 #include "kernels/attention/partition_math.h"
+#include "kernels/common/cub.cuh"
 #include "kernels/common/fail.cuh"
 #include "kernels/common/launch.cuh"
 

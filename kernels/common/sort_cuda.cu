@@ -1,17 +1,14 @@
-// torch holds other builds of CUB, whose symbols must not meet these.
-#define CUB_WRAPPED_NAMESPACE myop_cub
-
 #include "kernels/common/sort.h"
 
-#include <cub/device/device_radix_sort.cuh>
 #include <stdexcept>
 #include <string>
+
+#include "kernels/common/cub.cuh"
 
 namespace myop::kernels {
 
 const int32_t* sort_by_key(Cuda cuda, Workspace& workspace, uint64_t* keys, int32_t* values, int64_t count,
                            int key_bits) {
-  namespace cub = myop_cub::cub;
   cub::DoubleBuffer key_buffers(keys, workspace.take<uint64_t>(count));
   cub::DoubleBuffer value_buffers(values, workspace.take<int32_t>(count));
   size_t bytes = 0;

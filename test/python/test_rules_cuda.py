@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import torch
 
+import myop
 from helpers import NEEDS_CUDA, as_leaves, as_tuple, assert_close, deterministic, gradients
 from operators import for_rows
 
@@ -59,3 +60,18 @@ def test_a_device_that_is_not_current(row):
     inputs = row.inputs("cuda:1")
     assert_all_close(step(row, inputs), step(row, [t.cpu() for t in inputs]))
     assert torch.cuda.current_device() == 0
+
+
+def test_a_sort_of_many_launches_on_busy_streams():
+    """A stream's scratch memory holds another cloud's sort, which a kernel that starts early would read."""
+    clouds = [torch.rand(150_000, 3) for _ in range(3)]
+    cases = [(xyz.cuda(), myop.window_partition(xyz, None, [0.02] * 3)[0].cuda()) for xyz in clouds]
+    streams = [torch.cuda.Stream() for _ in range(4)]
+    torch.cuda.synchronize()
+    same = []
+    for turn in range(2000):
+        xyz, expected = cases[turn % len(cases)]
+        with torch.cuda.stream(streams[turn % len(streams)]):
+            same.append((myop.window_partition(xyz, None, [0.02] * 3)[0] == expected).all())
+    torch.cuda.synchronize()
+    assert torch.stack(same).all()
