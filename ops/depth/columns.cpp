@@ -151,7 +151,14 @@ Tensor multiply_pixels(const Tensor& images, const Box& box, const Tensor& matri
   Tensor result = new_matrices(box, groups * matrices.size(2), channels_last, images.options());
   if (!has_elements(result)) return result;
   Tensor rows = as_matrices(result, groups);
-  at::bmm_out(rows, as_matrices(view_of(images, box), groups), matrices);
+  const Tensor pixels = as_matrices(view_of(images, box), groups);
+  if (channels_last || !images.is_cpu()) {
+    at::bmm_out(rows, pixels, matrices);
+  } else {
+    // In bfloat16, ATen's product is hundreds of times slower into a transposed result.
+    Tensor planes = rows.mT();
+    at::bmm_out(planes, matrices.mT(), pixels.mT());
+  }
   return result;
 }
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import random
+import timeit
 
 import pytest
 import torch
@@ -309,3 +310,16 @@ def test_tf32_on_cuda_follows_the_setting_for_convolutions(monkeypatch, for_conv
         float((ours - theirs).norm() / theirs.norm()) for ours, theirs in zip(found, wanted, strict=True)
     ]
     assert max(errors) < (1e-3 if for_convolutions else 1e-5)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_the_cpus_depth_gradient_is_not_far_slower_in_planes(groups):
+    weight = torch.randn(64, 64 // groups, 3, 3).bfloat16()
+
+    def seconds(memory_format):
+        input = torch.randn(1, 64, 48, 48).to(torch.bfloat16, memory_format=memory_format)
+        depth = torch.rand(1, 1, 48, 48, requires_grad=True)
+        out = myop.depthconv(input, depth, weight, padding=1, groups=groups)
+        return min(timeit.repeat(lambda: out.backward(out, retain_graph=True), number=1, repeat=3))
+
+    assert seconds(torch.contiguous_format) < 0.2 + 50 * seconds(torch.channels_last)
