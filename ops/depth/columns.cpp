@@ -80,6 +80,11 @@ bool needs_wide_factors(const Tensor& factor) {
          tensor_cores(factor.device()) == kernels::depth::TensorCores::kNone;
 }
 
+// Few CPUs multiply float16, and ATen's product without such instructions is ten times slower than float32's.
+bool multiplies_in_float32(const Tensor& images) {
+  return images.is_cpu() && images.scalar_type() == at::kHalf;
+}
+
 }  // namespace
 
 bool allows_tf32() {
@@ -147,19 +152,25 @@ void convolve_terms(const Pass& pass, const Tensor& source, const Tensor& filter
 
 Tensor multiply_pixels(const Tensor& images, const Box& box, const Tensor& matrices, bool channels_last) {
   const int64_t groups = matrices.size(0);
+  const at::ScalarType type = multiplies_in_float32(images) ? at::kFloat : images.scalar_type();
   const ConvolutionPrecision precision;
-  Tensor result = new_matrices(box, groups * matrices.size(2), channels_last, images.options());
-  if (!has_elements(result)) return result;
+  const Tensor result =
+      new_matrices(box, groups * matrices.size(2), channels_last, images.options().dtype(type));
+  if (!has_elements(result)) return result.to(images.scalar_type());
   Tensor rows = as_matrices(result, groups);
-  const Tensor pixels = as_matrices(view_of(images, box), groups);
+  const Tensor pixels = as_matrices(view_of(images, box).to(type), groups);
   if (channels_last || !images.is_cpu()) {
-    at::bmm_out(rows, pixels, matrices);
+    at::bmm_out(rows, pixels, matrices.to(type));
   } else {
     // In bfloat16, ATen's product is hundreds of times slower into a transposed result.
     Tensor planes = rows.mT();
-    at::bmm_out(planes, matrices.mT(), pixels.mT());
+    at::bmm_out(planes, matrices.to(type).mT(), pixels.mT());
   }
-  return result;
+  return result.to(images.scalar_type());
+}
+
+int64_t bytes_to_multiply(const Tensor& images) {
+  return images.element_size() + (multiplies_in_float32(images) ? int64_t{sizeof(float)} : 0);
 }
 
 }  // namespace myop::depth

@@ -21,6 +21,9 @@ void convolve_terms(const Pass& pass, const Tensor& source, const Tensor& filter
 // Each pixel in a box of `images`, times `matrices` [groups, channels, columns].
 Tensor multiply_pixels(const Tensor& images, const Box& box, const Tensor& matrices, bool channels_last);
 
+// The memory that multiply_pixels() takes for each element of its pixels and its result.
+int64_t bytes_to_multiply(const Tensor& images);
+
 // [groups, outputs, slots x inputs]
 Tensor rows_of(const Tensor& filter);
 

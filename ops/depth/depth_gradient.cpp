@@ -19,7 +19,7 @@ void depth_gradient(const char* op, const Layer& layer, const Tensor& input, con
   if (!pooling) weights = by_channel ? channel_weights(layer.filter) : rows_of(layer.filter);
 
   const int64_t bytes = (taps + 1) * sums.element_size() +
-                        (by_channel ? 0 : (taps * input.size(1) + grad.size(1)) * input.element_size());
+                        (by_channel ? 0 : (taps * input.size(1) + grad.size(1)) * bytes_to_multiply(grad));
   const Sweep all = forward_sweep(layer.windows, input.size(0));
   for_each_part(all, affordable_pixels(bytes, input.device()), [&](const Sweep& sweep) {
     const Box& box = sweep.targets;
