@@ -2,6 +2,7 @@
 # make test        set up, build, install and run the tests
 # make test-built  run the tests offline against build/stage, which may come from another machine
 # make test-all    also the slow suites: sanitizers, packaging, AOTInductor, ONNX, other versions of torch
+# make test-ptx    test the code for sm_75 and sm_80 on any later GPU, through PTX
 # make test-torch  build for the CPU and test on the oldest and the newest torch, each in its own environment
 # make wheel       build a wheel for the torch in use, in dist/
 # make bench       run the benchmarks
@@ -16,9 +17,9 @@ BUILD ?= build
 STAGE ?= $(BUILD)/stage
 
 # An active environment that has torch is used as it is. Otherwise everything goes into .venv.
-has_torch = $(shell $(1) -c "import importlib.util as u; print(u.find_spec('torch') and 'yes' or '')" 2>/dev/null)
+has_module = $(shell $(1) -c "import importlib.util as u; print(u.find_spec('$(2)') and 'yes' or '')" 2>/dev/null)
 ifndef PYTHON
-  ifneq ($(call has_torch,python3),)
+  ifneq ($(call has_module,python3,torch),)
     PYTHON := $(shell python3 -c "import sys; print(sys.executable)")
   else
     PYTHON := $(CURDIR)/.venv/bin/python
@@ -31,16 +32,32 @@ export PATH := $(shell dirname $(shell command -v $(PYTHON) || echo $(PYTHON))):
 
 PIP = $(PYTHON) -m pip
 TORCH_LIB = $(shell $(PYTHON) -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])")/lib
+HAS_GPU = $(PYTHON) -c "import torch; exit(not torch.cuda.is_available())"
 STAGED = PYTHONPATH="$(abspath $(STAGE))$${PYTHONPATH:+:$$PYTHONPATH}"
+# Idle threads sleep, so that they leave the cores to the other workers.
+WORKERS ?= logical
+PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest \
+  $(if $(call has_module,$(PYTHON),xdist),-n $(WORKERS) --maxprocesses 10 --dist worksteal)
 CXX_FILES = $(shell find ops kernels test -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 TIDY_FILES ?= $(filter %.cpp,$(CXX_FILES))
 step = @printf '\n== %s\n' '$(1)'
 
-.PHONY: demo build test test-built test-all test-sanitize test-cuda-sanitize test-torch wheel bench tools lint format clean
+.PHONY: demo build test test-built test-all test-sanitize test-cuda-sanitize build-ptx test-ptx test-ptx-built
+.PHONY: test-torch wheel bench tools lint format clean
 .NOTPARALLEL:
 
-demo: EXTRAS = examples
-demo: build
+# Unless there is a whole build already, it compiles only what this machine runs: one instruction set, and CUDA
+# only for a GPU.
+WHAT_RUNS_HERE = import torch; isa = torch.backends.cpu.get_cpu_capability(); \
+  print("-C cmake.define.MYOP_CPU_ISA=" + (isa if isa.startswith("AVX") else "DEFAULT"), \
+        "-C cmake.define.MYOP_CUDA=" + ("AUTO" if torch.cuda.is_available() else "OFF"))
+demo: tools
+	$(call step,Building and installing myop)
+ifeq ($(wildcard $(BUILD)/install/CMakeCache.txt),)
+	$(call install,examples,$(BUILD)/demo,$$($(PYTHON) -c '$(WHAT_RUNS_HERE)'))
+else
+	$(call install,examples,$(BUILD)/install,-C cmake.define.MYOP_BUILD_TESTS=OFF)
+endif
 	$(call step,Running the example)
 	$(PYTHON) examples/register_mri.py $(ARGS)
 
@@ -60,15 +77,19 @@ tools: $(VENV)
 EXTRAS ?= examples,test
 build: tools
 	$(call step,Building and installing myop)
-	$(PIP) install --verbose --no-build-isolation '.[$(EXTRAS)]' -C build-dir=$(BUILD)/install \
-	  -C cmake.define.MYOP_BUILD_TESTS=$(if $(findstring test,$(EXTRAS)),ON,OFF) 2>&1 \
-	  | grep --line-buffered -v -E 'already satisfied|-- (Installing|Up-to-date)'
+	$(call install,$(EXTRAS),$(BUILD)/install,-C cmake.define.MYOP_BUILD_TESTS=$(if $(findstring test,$(EXTRAS)),ON,OFF))
 	@[ $(BUILD) != build ] || ln -sf build/install/compile_commands.json .
 	@$(call stage,$(BUILD)/install,$(STAGE),--strip)
 
 wheel: tools
 	$(call step,Building the wheel)
 	$(PIP) wheel --no-deps --no-build-isolation --wheel-dir dist -C build-dir=$(BUILD)/install .
+
+# The extras, the build folder, and further options.
+define install
+	$(PIP) install --verbose --no-build-isolation '.[$(1)]' -C build-dir=$(2) $(3) 2>&1 \
+	  | grep --line-buffered -v -E 'already satisfied|-- (Installing|Up-to-date)'
+endef
 
 define stage
 	rm -rf $(2) && mkdir -p $(2) && cp -R python/myop $(2)/ && \
@@ -84,9 +105,9 @@ test-built:
 	LD_LIBRARY_PATH="$(TORCH_LIB):$$LD_LIBRARY_PATH" $(STAGE)/bin/myop_tests
 	$(call step,pytest and the C++ consumer)
 	$(STAGED) $(PYTHON) -m myop
-	$(STAGED) $(PYTHON) -m pytest $(ARGS)
+	$(STAGED) $(PYTEST) $(ARGS)
 
-test-all: test test-sanitize test-cuda-sanitize test-torch-newest
+test-all: test test-sanitize test-cuda-sanitize test-ptx test-torch-newest
 	$(call step,Slow tests)
 	$(STAGED) $(PYTHON) -m pytest -m slow
 
@@ -108,7 +129,7 @@ test-sanitize: tools
 	ctest --preset sanitize
 	@$(call stage,build/sanitize,$(STAGE))
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  CUDA_VISIBLE_DEVICES= $(STAGED) $(PYTHON) -m pytest --capture=sys -m 'kernel and not slow'
+	  CUDA_VISIBLE_DEVICES= $(STAGED) $(PYTEST) --capture=sys -m 'kernel and not slow'
 
 # Without the caching allocator, each tensor is an allocation of its own whose bounds can be checked.
 # racecheck crashes in cuBLAS's kernels for sm_90 (nvjet) if they are left out, even on a plain torch.bmm.
@@ -118,14 +139,32 @@ test-sanitize: tools
 CUDA_SANITIZERS ?= memcheck racecheck initcheck
 test-cuda-sanitize:
 	$(call step,compute-sanitizer)
-	@if command -v compute-sanitizer >/dev/null && $(PYTHON) -c "import torch; exit(not torch.cuda.is_available())"; then \
+	@if command -v compute-sanitizer >/dev/null && $(HAS_GPU); then \
 	  for tool in $(CUDA_SANITIZERS); do \
 	    filter=$$([ $$tool = initcheck ] || echo --kernel-name kns=myop --kernel-name kns=nvjet); \
 	    PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(STAGED) compute-sanitizer --tool $$tool --print-limit 0 --log-file build/$$tool.log \
-	      $$filter $(PYTHON) -m pytest -q -m 'kernel and not slow' -k 'cuda and not cannot_be_allocated' $(ARGS) || exit 1; \
-	    ! grep -B 2 -A 8 -E 'myop::|libmyop|Sanitizer Error' build/$$tool.log || exit 1; \
+	      $$filter $(PYTHON) -m pytest -q -m 'kernel and not slow' -k 'cuda and not cannot_be_allocated' $(ARGS); failed=$$?; \
+	    ! grep -B 2 -A 8 -E 'myop::|libmyop|Sanitizer Error' build/$$tool.log && [ $$failed = 0 ] || exit 1; \
 	  done; \
 	else echo "Skipped: this needs a GPU and compute-sanitizer."; fi
+
+# A build that holds only an older GPU's PTX runs that GPU's code paths on any later one.
+PTX_ARCHITECTURES ?= 75 80
+build-ptx: tools
+	for architecture in $(PTX_ARCHITECTURES); do \
+	  cmake --preset release -B $(BUILD)/ptx -DPython_EXECUTABLE=$(PYTHON) -DMYOP_CUDA=ON -DMYOP_CPU_ISA=DEFAULT \
+	    -DCMAKE_CUDA_ARCHITECTURES=$$architecture-virtual && cmake --build $(BUILD)/ptx && \
+	  $(call stage,$(BUILD)/ptx,$(BUILD)/stage-ptx$$architecture,--strip) || exit 1; \
+	done
+
+test-ptx-built:
+	for architecture in $(PTX_ARCHITECTURES); do \
+	  $(MAKE) test-built STAGE=$(BUILD)/stage-ptx$$architecture ARGS="$(or $(subst ",\",$(ARGS)),-k cuda)" || exit 1; \
+	done
+
+test-ptx:
+	$(call step,The code for older GPUs)
+	@if $(HAS_GPU); then $(MAKE) build-ptx test-ptx-built; else echo "Skipped: this needs a GPU."; fi
 
 bench: build
 	$(PYTHON) -m bench $(ARGS)

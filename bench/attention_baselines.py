@@ -76,7 +76,7 @@ def padded_sdpa(offsets: Tensor) -> Attend:
 
 
 def padded_with_tables(scene: Scene, length: int) -> Attend:
-    """Batched products with the tables, and a gather or scatter of one number for each pair and axis."""
+    """Batched matmuls with the tables, and a gather or scatter of one number for each pair and axis."""
 
     def prepare(bucket: _Bucket) -> Attend:
         entries = table_entries(scene, length, bucket.points[:, :, None], bucket.points[:, None])

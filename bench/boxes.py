@@ -33,14 +33,14 @@ def _pooling_rows(batch: int, count: int, device: torch.device) -> Iterator[Row]
     points = sweeps.clouds(batch, 16_384).to(device)
     features = torch.randn(batch, 16_384, 128, device=device)
     boxes = proposals(batch * count, device)[0].view(batch, count, 7)
-    # The matrix product is not exact, and one point at a box's surface moves all that follow it.
+    # The matmul is not exact, and one point at a box's surface moves all that follow it.
     row = functools.partial(Row, tolerance=0.1)
     yield row(
         f"points_in_boxes {batch} x 16,384, {count} boxes",
         "forward",
         forward(myop.points_in_boxes, points, boxes),
         {"matmul": forward(eager.inside, points, boxes)},
-        least_bytes=0,
+        min_bytes=0,
     )
 
     def ours(features: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ def _nms_rows(count: int, device: torch.device) -> Iterator[Row]:
 
     def row(ours: Callable[..., Tensor], name: str, theirs: Callable[..., Tensor], shapes: Tensor) -> Row:
         ours_step, their_step = (functools.partial(nms, shapes, scores, THRESHOLD) for nms in (ours, theirs))
-        return Row(f"{ours.__name__} {count:,}", "forward", ours_step, {name: their_step}, least_bytes=0)
+        return Row(f"{ours.__name__} {count:,}", "forward", ours_step, {name: their_step}, min_bytes=0)
 
     if importlib.util.find_spec("torchvision"):
         yield row(myop.nms, "torchvision", importlib.import_module("torchvision.ops").nms, flat)

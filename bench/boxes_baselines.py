@@ -7,7 +7,7 @@ from bench.points_baselines import first_hits, through_all_clouds
 
 
 def inside(points: Tensor, boxes: Tensor) -> Tensor:
-    """One matrix product takes the points to the frames in which some boxes are the cube [-1, 1]^3."""
+    """One matmul takes the points to the frames in which some boxes are the cube [-1, 1]^3."""
     cos, sin = boxes[..., 6].cos(), boxes[..., 6].sin()
     zero = torch.zeros_like(cos)
     turn = torch.stack([cos, sin, zero, -sin, cos, zero, zero, zero, zero + 1], -1).unflatten(-1, (3, 3))
@@ -55,7 +55,7 @@ def _outlines(boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def iou_bev(a: Tensor, b: Tensor) -> Tensor:
-    """Only pairs whose outlines meet are computed."""
+    """Only pairs whose axis-aligned bounds meet are computed."""
     (low_a, high_a), (low_b, high_b) = _outlines(a.detach()), _outlines(b.detach())
     near = (low_a[..., None] <= high_b[:, None]) & (high_a[..., None] >= low_b[:, None])
     row, column = (near[0] & near[1]).nonzero().unbind(1)

@@ -128,7 +128,7 @@ def _pooling_rows(setting: str, device: torch.device, scale: float) -> Iterator[
 
 
 def rows(device: torch.device, scale: float) -> Iterator[Row]:
-    # The baseline's matrix product gets TF32 too, as convolutions do by default.
+    # The baseline's matmul gets TF32 too, as convolutions do by default.
     before = torch.backends.cuda.matmul.allow_tf32
     torch.backends.cuda.matmul.allow_tf32 = True
     usual, rest = list(SETTINGS)[:2], list(SETTINGS)[2:]

@@ -34,7 +34,7 @@ def rows(device: torch.device, _scale: float) -> Iterator[Row]:
             "1000 calls",
             _thousand_calls(getattr(myop, name), first, points),
             {"torch.add": _thousand_calls(torch.add, points, points)},
-            least_bytes=0,
+            min_bytes=0,
             expected=forward(getattr(reference, name), first, points),
             in_turns=True,
         )

@@ -36,15 +36,15 @@ def _search_rows(points: Tensor, count: int) -> Iterator[Row]:
         "forward",
         functools.partial(myop.farthest_point_sample, points, count),
         {"loop": functools.partial(eager.farthest_points, points, count)},
-        least_bytes=0,
+        min_bytes=0,
     )
-    # The matrix product is not exact, and loses some points at the edge of a ball.
+    # The matmul is not exact, and loses some points at the edge of a ball.
     yield Row(
         f"ball_query {sizes}",
         "forward",
         functools.partial(myop.ball_query, points, centres, RADIUS, BALL),
         {"matmul + nonzero": functools.partial(eager.balls, points, centres, RADIUS, BALL)},
-        least_bytes=0,
+        min_bytes=0,
         tolerance=0.1,
     )
     for k, among, queries in [(3, centres, points), (16, points, centres)]:
@@ -53,7 +53,7 @@ def _search_rows(points: Tensor, count: int) -> Iterator[Row]:
             "forward",
             functools.partial(_distances, among, queries, k),
             {"matmul + topk": functools.partial(eager.nearest_distances, among, queries, k)},
-            least_bytes=0,
+            min_bytes=0,
             tolerance=1e-2,
         )
 
@@ -121,7 +121,7 @@ def _million_rows(device: torch.device, scale: float) -> Iterator[Row]:
             "forward",
             lambda: search(myop, dense, dense)[:, few],
             {f"{sweep.shape[1]:,}": lambda: search(myop, sweep, sweep)},
-            least_bytes=0,
+            min_bytes=0,
             expected=lambda: search(reference, dense, dense[:, few]),
             tolerance=0,
         )

@@ -19,7 +19,7 @@ def farthest_points(points: Tensor, count: int) -> Tensor:
 
 
 def _distances(points: Tensor, queries: Tensor) -> Iterator[Tensor]:
-    """Squared, by the matrix product that cdist uses, for as many queries at a time as suits the device."""
+    """Squared, by the matmul that cdist uses, for as many queries at a time as suits the device."""
     pairs = 1 << (29 if points.is_cuda else 21)
     right = torch.cat(
         [points, points.square().sum(2, True), torch.ones_like(points[..., :1])], 2

@@ -66,8 +66,8 @@ def _packed_rows(name: str, counts: Tensor, device: torch.device) -> Iterator[Ro
         steps = {key: forward(function, *inputs) for key, function in firsts.items()}
         yield Row(f"{work} {name}", "forward", steps.pop("myop"), steps, read + per_sample[0] * len(ray_ids))
         steps = {key: every_gradient(function, inputs, grad) for key, function in firsts.items()}
-        least = 2 * read + per_sample[1] * len(ray_ids)
-        yield Row(f"{work} {name}", "forward + backward", steps.pop("myop"), steps, least)
+        min_bytes = 2 * read + per_sample[1] * len(ray_ids)
+        yield Row(f"{work} {name}", "forward + backward", steps.pop("myop"), steps, min_bytes)
 
 
 def _march_every_step(

@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/performance.md and the README's chart from bench/results."""
+"""Rewrites the tables of docs/guides/performance.md and the README's chart from bench/results."""
 
 import json
 import re
@@ -10,13 +10,13 @@ from bench.rows import Result
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results"
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "guides" / "performance.md"
 # The chart leaves out the rows that vary another, or whose baseline does another job.
 LEFT_OUT = re.compile(
     r"D = |on pairs|stage [15]|bfloat16, NCHW|float32, NHWC|stride|groups|depthconv 3 |avg_pool"
     r"|8,192|uneven|float32, scattered"
 )
-CHART = ROOT / "docs" / "speedup.png"
+CHART = ROOT / "docs" / "images" / "speedup.png"
 TEXT_COLUMNS = ("Work", "Step", "Fastest baseline, ms")
 
 

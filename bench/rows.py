@@ -17,7 +17,7 @@ class Row:
     step: str
     ours: Step
     baselines: dict[str, Step]
-    least_bytes: int  # each input read once and each result written once
+    min_bytes: int  # each input read once and each result written once
     expected: Step | None = None  # for baselines that do another job; otherwise all must agree with ours
     tolerance: float = 1e-4
     in_turns: bool = False
@@ -114,7 +114,7 @@ def measure(row: Row, device: torch.device, copy_bytes_per_ms: float) -> Result:
         step=row.step,
         ms=ms,
         baseline_ms=dict(zip(row.baselines, baseline_ms, strict=True)),
-        share_of_copy=row.least_bytes / copy_bytes_per_ms / ms,
+        share_of_copy=row.min_bytes / copy_bytes_per_ms / ms,
         peak_mib=timing.peak_bytes(row.ours, device) / 2**20,
         limit_ms=limit_ms,
     )

@@ -1,40 +1,20 @@
 # Decides whether to build the CUDA kernels, and for which GPUs.
 
 include(CheckLanguage)
+include("${CMAKE_CURRENT_LIST_DIR}/CudaArchitectures.cmake")
 
-# Turns torch's spelling, such as "8.0 9.0+PTX", into CMake's: 80-real;90.
-function(myop_parse_torch_arch_list text out_architectures)
-  string(REGEX MATCHALL "[^ ;,\n]+" entries "${text}")
-  set(architectures)
-  foreach(entry IN LISTS entries)
-    if(NOT entry MATCHES "^([0-9]+)\\.([0-9][af]?)(\\+PTX)?$")
-      message(FATAL_ERROR "myop: TORCH_CUDA_ARCH_LIST takes numbers such as '8.0 9.0+PTX', got '${entry}'.")
-    elseif(CMAKE_MATCH_3)
-      list(APPEND architectures "${CMAKE_MATCH_1}${CMAKE_MATCH_2}")
-    else()
-      list(APPEND architectures "${CMAKE_MATCH_1}${CMAKE_MATCH_2}-real")
-    endif()
-  endforeach()
-  list(REMOVE_DUPLICATES architectures)
-  set(${out_architectures} "${architectures}" PARENT_SCOPE)
-endfunction()
-
-function(myop_choose_architectures out_architectures)
-  if(NOT "$ENV{TORCH_CUDA_ARCH_LIST}" STREQUAL "")
-    myop_parse_torch_arch_list("$ENV{TORCH_CUDA_ARCH_LIST}" architectures)
-  else()
-    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-                    OUTPUT_VARIABLE visible RESULT_VARIABLE failed ERROR_QUIET)
-    if(NOT failed AND visible MATCHES "^[0-9.\n]+$")
-      string(REPLACE "\n" "+PTX " visible "${visible}")
-      myop_parse_torch_arch_list("${visible}" architectures)
-    elseif(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
-      set(architectures 75-real 80-real 90)
-    else()
-      set(architectures 75-real 80-real 90-real 100-real 120)
-    endif()
+# The runtime is static, and needs a driver of its own major version. A user may have only what torch needs.
+function(myop_warn_of_newer_nvcc nvcc_version torch_root)
+  if(NOT EXISTS "${torch_root}/version.py")
+    return()
   endif()
-  set(${out_architectures} "${architectures}" PARENT_SCOPE)
+  file(STRINGS "${torch_root}/version.py" line REGEX "^cuda")
+  string(REGEX MATCH "^[0-9]+" nvcc_major "${nvcc_version}")
+  if(line MATCHES "'(([0-9]+)\\.[0-9]+)'" AND nvcc_major GREATER CMAKE_MATCH_2)
+    message(WARNING "myop: nvcc is ${nvcc_version}, but torch was built with CUDA ${CMAKE_MATCH_1}. myop will need a "
+                    "driver for CUDA ${nvcc_major}, which torch does not. If yours is older, build with an nvcc "
+                    "${CMAKE_MATCH_2}.x on PATH.")
+  endif()
 endfunction()
 
 # Sets MYOP_WITH_CUDA and MYOP_CUDA_ARCHITECTURES. A macro, because enable_language needs the file's scope.
@@ -61,17 +41,40 @@ macro(myop_enable_cuda torch_root)
   endif()
 
   if(MYOP_WITH_CUDA)
-    set(MYOP_CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
+    execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code OUTPUT_VARIABLE known_architectures)
+    string(REGEX MATCHALL "[0-9]+" known_architectures "${known_architectures}")
+    myop_choose_architectures("${CMAKE_CUDA_ARCHITECTURES}" "${known_architectures}" MYOP_CUDA_ARCHITECTURES)
+    set(requested_architectures "${CMAKE_CUDA_ARCHITECTURES}")
+    set(CMAKE_CUDA_ARCHITECTURES ${MYOP_MIN_ARCHITECTURE})  # only for CMake's own trial of nvcc
     enable_language(CUDA)
-    if(NOT MYOP_CUDA_ARCHITECTURES)
-      # enable_language caches nvcc's default, which the next run would take for the user's choice.
+    if(NOT requested_architectures)
+      # enable_language may cache a value, which the next run would take for the user's choice.
       unset(CMAKE_CUDA_ARCHITECTURES CACHE)
-      myop_choose_architectures(MYOP_CUDA_ARCHITECTURES)
     endif()
-    set(CMAKE_CUDA_ARCHITECTURES "${MYOP_CUDA_ARCHITECTURES}")
+    if(CMAKE_VERSION VERSION_LESS 3.25.2)
+      # These, Debian 12's among them, do not know that nvcc has C++20.
+      set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+      set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+    endif()
+    myop_warn_of_newer_nvcc("${CMAKE_CUDA_COMPILER_VERSION}" "${torch_root}")
     message(STATUS "myop: CUDA ${CMAKE_CUDA_COMPILER_VERSION} for ${MYOP_CUDA_ARCHITECTURES}")
   endif()
 endmacro()
+
+# For any target with CUDA sources.
+function(myop_configure_cuda target)
+  target_compile_options(${target} PRIVATE --expt-relaxed-constexpr --threads=0 $<$<CONFIG:Debug>:-G>)
+  target_compile_options(${target} PRIVATE -Xfatbin=-compress-all)
+  # Helpers of the paths for newer GPUs are unused in the code for older ones.
+  target_compile_options(${target} PRIVATE --diag-suppress=177)
+  # wgmma exists only in sm_90a, which runs wherever sm_90 does. The PTX stays plain, for later GPUs.
+  set(architectures ${MYOP_CUDA_ARCHITECTURES})
+  list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")
+  list(TRANSFORM architectures REPLACE "^90$" "90a-real;90-virtual")
+  list(REMOVE_DUPLICATES architectures)
+  # A private runtime cannot clash with the one that torch loads, whatever their versions.
+  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}" CUDA_RUNTIME_LIBRARY Static)
+endfunction()
 
 # The kernels get a target of their own, without torch's include path: nvcc is 15 times slower with ATen.
 function(myop_add_cuda_kernels target)
@@ -80,20 +83,12 @@ function(myop_add_cuda_kernels target)
   endif()
   add_library(${target}_cuda OBJECT ${ARGN})
   myop_configure_target(${target}_cuda)
-  target_compile_options(${target}_cuda PRIVATE --expt-relaxed-constexpr --threads=0 $<$<CONFIG:Debug>:-G>)
-  # Helpers of the paths for newer GPUs are unused in the code for older ones.
-  target_compile_options(${target}_cuda PRIVATE --diag-suppress=177)
+  myop_configure_cuda(${target}_cuda)
   # Boxes must round as on the CPU, so that both devices keep the same ones.
   set(box_sources ${ARGN})
   list(FILTER box_sources INCLUDE REGEX "/kernels/boxes/[^/]+$")
   set_source_files_properties(${box_sources} PROPERTIES COMPILE_OPTIONS --fmad=false)
-  # wgmma exists only in sm_90a, which runs wherever sm_90 does. The PTX stays plain, for later GPUs.
-  set(architectures ${MYOP_CUDA_ARCHITECTURES})
-  list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")
-  list(TRANSFORM architectures REPLACE "^90$" "90a-real;90-virtual")
-  set_target_properties(${target}_cuda PROPERTIES CUDA_ARCHITECTURES "${architectures}")
   target_link_libraries(${target} PRIVATE ${target}_cuda)
   target_compile_definitions(${target} PRIVATE MYOP_WITH_CUDA)
-  # A private runtime cannot clash with the one that torch loads, whatever their versions.
-  set_target_properties(${target} ${target}_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+  set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY Static)
 endfunction()

@@ -19,8 +19,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import myop
-from clouds import Cloud, CloudError, add_cloud_options, load_sweep, stereo_cloud
-from options import choose_device, parse_with_common_options
+from support.clouds import Cloud, CloudError, add_cloud_options, load_sweep, stereo_cloud
+from support.options import choose_device, parse_with_common_options
 
 CAR = (4.2, 1.9, 1.6)
 STEREO_SCALE = 0.12  # that scene is a room, so its boxes are smaller
@@ -28,7 +28,7 @@ HEADINGS = 6
 NEIGHBOURS = 64
 SAMPLES = 128
 CELLS = (6, 3, 3)  # into which a box is cut, to see how much of it holds points
-LEAST_SCORE = 0.3
+MIN_SCORE = 0.3
 
 Result = TypeVar("Result")
 
@@ -94,7 +94,7 @@ def detect(cloud: Cloud, count: int, device: torch.device) -> tuple[Tensor, Tens
     )
     scores = timed("scoring, in plain PyTorch", device, lambda: filled_share(pooled[0], boxes))
     kept = timed("suppressing", device, lambda: myop.nms_bev(boxes, scores, 0.01))
-    return centres[0].cpu(), boxes[kept[scores[kept] >= LEAST_SCORE]].cpu()
+    return centres[0].cpu(), boxes[kept[scores[kept] >= MIN_SCORE]].cpu()
 
 
 def draw(cloud: Cloud, centres: Tensor, boxes: Tensor, path: Path) -> None:

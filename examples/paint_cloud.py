@@ -18,18 +18,18 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 import myop
-from clouds import Cloud, CloudError, add_cloud_options, load_sweep, stereo_cloud
 from myop.nn import WindowAttention, Windows
-from options import choose_device, parse_with_common_options
-from scores import psnr
+from support.clouds import Cloud, CloudError, add_cloud_options, load_sweep, stereo_cloud
+from support.options import choose_device, parse_with_common_options
+from support.scores import psnr
 
 WIDTH = 32
 HEADS = 2
 BLOCKS = 4
 NEIGHBOURS = 24  # that a point should find in its window
-MOST_NEIGHBOURS = 200
+MAX_NEIGHBOURS = 200
 HELD_OUT = 0.4  # the share of the points that is kept for the score
-LEAST_POINTS = 100
+MIN_POINTS = 100
 
 
 class Block(nn.Module):
@@ -84,7 +84,7 @@ def without_crowds(cloud: Cloud, side: float) -> Cloud:
     """Thins the fullest windows, whose pairs would take most of the time. A sweep has one at the sensor."""
     order, offsets = myop.window_partition(cloud.xyz, None, [side] * 3)
     sizes = offsets.diff()
-    kept = torch.rand(len(order)) * sizes.repeat_interleave(sizes) < MOST_NEIGHBOURS
+    kept = torch.rand(len(order)) * sizes.repeat_interleave(sizes) < MAX_NEIGHBOURS
     return cloud.subset(order[kept].sort().values)
 
 
@@ -144,8 +144,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--points", type=int, default=40_000, help="the most to use (default: 40000)")
     parser.add_argument("--steps", type=int, default=200, help="of training (default: 200)")
     args = parse_with_common_options(parser, "paint_cloud.png")
-    if args.points < LEAST_POINTS or args.steps < 1:
-        parser.error(f"--points must be at least {LEAST_POINTS}, and --steps at least 1")
+    if args.points < MIN_POINTS or args.steps < 1:
+        parser.error(f"--points must be at least {MIN_POINTS}, and --steps at least 1")
     return args
 
 
@@ -155,8 +155,8 @@ def main() -> None:
     torch.manual_seed(0)
     try:
         whole = load_sweep(args.sweep, args.layout) if args.sweep else stereo_cloud()
-        if len(whole.xyz) < LEAST_POINTS:
-            raise CloudError(f"it has {len(whole.xyz)} points, and training needs {LEAST_POINTS}")
+        if len(whole.xyz) < MIN_POINTS:
+            raise CloudError(f"it has {len(whole.xyz)} points, and training needs {MIN_POINTS}")
     except CloudError as error:
         sys.exit(f"Cannot use {args.sweep or 'the default cloud'}: {error}")
     cloud = whole.thinned(args.points)

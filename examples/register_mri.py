@@ -15,14 +15,14 @@ from torch.nn import functional
 from tqdm import tqdm
 
 import myop
-from options import choose_device, parse_with_common_options
-from scan_views import portrait
-from volumes import Scan, ScanError, default_scan_path, load_scan
+from support.options import choose_device, parse_with_common_options
+from support.scan_views import portrait
+from support.volumes import Scan, ScanError, default_scan_path, load_scan
 
 # From a volume [X, Y, Z] and points [N, 3] in [-1, 1] to intensities [N].
 Sampler = Callable[[Tensor, Tensor], Tensor]
 
-AXIS = functional.normalize(torch.tensor([0.15, -0.1, 1.0]), dim=0)  # about which the copy is turned
+AXIS = functional.normalize(torch.tensor([0.15, -0.1, 1.0]), dim=0)  # about which the copy is rotated
 TILT = torch.tensor([0.17, 0.09, 0.0])  # of the oblique plane, as a rotation vector
 BLURS = (9, 3, 1)  # in voxels: a blurred scan pulls from further away, and a sharp one more exactly
 STEPS_PER_BLUR = 50
@@ -38,7 +38,7 @@ def with_grid_sample(volume: Tensor, points: Tensor) -> Tensor:
     return functional.grid_sample(volume[None, None], zyx, align_corners=True).view(-1)
 
 
-def turn(points: Tensor, rotation: Tensor, scan: Scan) -> Tensor:
+def rotate(points: Tensor, rotation: Tensor, scan: Scan) -> Tensor:
     """Rotates points in [-1, 1] about the scan's centre, rigidly in millimetres."""
     half_size = (scan.spacing * (torch.tensor(scan.voxels.shape) - 1) / 2).to(points)
     identity = torch.eye(3, device=rotation.device)
@@ -62,7 +62,7 @@ def blurred(volume: Tensor, width: int) -> Tensor:
 
 
 def register(scan: Scan, copy: Tensor, points: Tensor, sample: Sampler, label: str) -> list[Tensor]:
-    """The rotation vector after each step of fitting copy(turn(p)) to scan(p)."""
+    """The rotation vector after each step of fitting copy(rotate(p)) to scan(p)."""
     rotation = torch.zeros(3, requires_grad=True)
     optimiser = torch.optim.Adam([rotation], lr=0.03, betas=(0.7, 0.9))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, len(BLURS) * STEPS_PER_BLUR)
@@ -71,10 +71,10 @@ def register(scan: Scan, copy: Tensor, points: Tensor, sample: Sampler, label: s
         for width in BLURS:
             target, moving = sample(blurred(scan.voxels, width), points), blurred(copy, width)
             for _ in range(STEPS_PER_BLUR):
-                turned = turn(points, rotation, scan)
-                # What has turned out of the field of view says nothing about the fit.
-                in_view = turned.detach().abs().amax(1) < 1
-                loss = ((sample(moving, turned) - target).square() * in_view).sum() / in_view.sum().clamp(
+                rotated = rotate(points, rotation, scan)
+                # What has rotated out of the field of view says nothing about the fit.
+                in_view = rotated.detach().abs().amax(1) < 1
+                loss = ((sample(moving, rotated) - target).square() * in_view).sum() / in_view.sum().clamp(
                     min=1
                 )
                 optimiser.zero_grad()
@@ -104,7 +104,7 @@ def sampling_ms(sample: Sampler, volume: Tensor, points: Tensor) -> float:
 def draw(scan: Scan, copy: Tensor, history: list[Tensor], angle: float, path: Path) -> None:
     size = scan.spacing * torch.tensor(scan.voxels.shape)
     width, height = (max(2, round(400 * float(side / size[:2].max()))) for side in size[:2])
-    plane = turn(lattice(width, height, 1, device=copy.device), TILT, scan)
+    plane = rotate(lattice(width, height, 1, device=copy.device), TILT, scan)
 
     def reslice(volume: Tensor, points: Tensor) -> Tensor:
         return with_myop(volume, points).view(width, height).T.flip(0).cpu().clamp(0, 1)
@@ -113,7 +113,7 @@ def draw(scan: Scan, copy: Tensor, history: list[Tensor], angle: float, path: Pa
     panels = {
         "The scan on an oblique plane": original,
         f"A copy (green), turned by {angle:g}°": reslice(copy, plane),
-        "The copy, registered": reslice(copy, turn(plane, history[-1], scan)),
+        "The copy, registered": reslice(copy, rotate(plane, history[-1], scan)),
     }
     figure = Figure(figsize=(15, 2.8), layout="constrained")
     rendering, *images, chart = figure.subplots(1, len(panels) + 2)
@@ -136,7 +136,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("scan", nargs="?", type=Path, help="a NIfTI, .npy or .npz file (default: nibabel's)")
     parser.add_argument("--key", help="the array to take from an .npz file that holds several")
     parser.add_argument("--spacing", type=float, nargs=3, metavar=("X", "Y", "Z"), help="the size of a voxel")
-    parser.add_argument("--angle", type=float, default=15, help="degrees to turn the copy by (default: 15)")
+    parser.add_argument("--angle", type=float, default=15, help="degrees to rotate the copy by (default: 15)")
     args = parse_with_common_options(parser, "register_mri.png")
     if not abs(args.angle) <= 180:
         parser.error(f"--angle must be from -180 to 180, got {args.angle}")
@@ -156,7 +156,7 @@ def main() -> None:
 
     truth = math.radians(args.angle) * AXIS
     voxel_centres = lattice(*scan.voxels.shape, device=device)
-    copy = myop.trilinear_grid(scan.voxels[..., None], turn(voxel_centres, -truth, scan), "border").view_as(
+    copy = myop.trilinear_grid(scan.voxels[..., None], rotate(voxel_centres, -truth, scan), "border").view_as(
         scan.voxels
     )
     points = voxel_centres[
@@ -172,7 +172,7 @@ def main() -> None:
         ("grid_sample", with_grid_sample, theirs[-1]),
     ]:
         degrees = math.copysign(math.degrees(found.norm()), found @ AXIS)
-        print(f"{name:<22}{degrees:>16.2f}{sampling_ms(sample, copy, turn(points, found, scan)):>27.2f} ms")
+        print(f"{name:<22}{degrees:>16.2f}{sampling_ms(sample, copy, rotate(points, found, scan)):>27.2f} ms")
     if math.degrees((history[-1] - truth).norm()) > 1:
         print("That is more than a degree from the true rotation: the descent found a local minimum.")
 

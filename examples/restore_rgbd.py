@@ -18,16 +18,16 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from myop.nn import DepthAvgPool, DepthConv
-from options import choose_device, parse_with_common_options
-from rgbd import ImageError, Rgbd, load_image, stereo_image
-from scores import psnr
+from support.options import choose_device, parse_with_common_options
+from support.rgbd import ImageError, Rgbd, load_image, stereo_image
+from support.scores import psnr
 
 WIDTH = 32
 DILATIONS = (2, 4, 2, 1)
 POOLS = (3, 7)
 CROP = 48
 CROPS = 8  # in a batch
-LEAST_SIDE = 2 * CROP
+MIN_SIDE = 2 * CROP
 
 
 class Mixed(nn.Module):
@@ -129,8 +129,8 @@ def main() -> None:
     device = choose_device(args.device)
     try:
         image = load_image(args.colour, args.depth, args.depth_scale) if args.colour else stereo_image()
-        if min(image.depth.shape[1:]) < LEAST_SIDE:
-            raise ImageError(f"training needs at least {LEAST_SIDE} pixels on each side")
+        if min(image.depth.shape[1:]) < MIN_SIDE:
+            raise ImageError(f"training needs at least {MIN_SIDE} pixels on each side")
     except ImageError as error:
         sys.exit(f"Cannot use {args.colour or 'the default image'}: {error}")
     colour, depth = image.colour.to(device), image.depth.to(device)

@@ -17,16 +17,16 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-import team
-from cameras import to_world
-from field import Field, Settings
-from options import add_device_option, choose_device
-from pixels import Pixels, over
-from scan_views import views_around
-from scores import psnr
-from training import CheckpointError, Trainer
-from views import View, Views, ViewsError, load_views
-from volumes import Scan, ScanError, default_scan_path, load_scan
+from support import ddp
+from support.cameras import to_world
+from support.field import Field, Settings
+from support.options import add_device_option, choose_device
+from support.pixels import Pixels, over
+from support.scan_views import views_around
+from support.scores import psnr
+from support.training import CheckpointError, Trainer
+from support.views import View, Views, ViewsError, load_views
+from support.volumes import Scan, ScanError, default_scan_path, load_scan
 
 HOLD_OUT = 8
 SAMPLES = {"cuda": 1 << 18, "cpu": 1 << 15}  # in a step
@@ -50,10 +50,10 @@ def train(trainer: Trainer, steps: float, seconds: float, checkpoint: Path) -> N
     saved_at = progress.seconds
     stopped = False
     layout = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
-    with tqdm(total=100, desc="Training", bar_format=layout, disable=not team.leads()) as bar:
+    with tqdm(total=100, desc="Training", bar_format=layout, disable=not ddp.is_main()) as bar:
         while (done := max(progress.steps / steps, progress.seconds / seconds)) < 1 and not stopped:
             error = trainer.step(done)
-            stopped = any(team.greatest(len(stops)))
+            stopped = any(ddp.all_reduce_max(len(stops)))
             if int(100 * done) > bar.n:
                 bar.set_postfix_str(
                     f"step {progress.steps}, {trainer.rays} rays, {psnr(error):.1f} dB", refresh=False
@@ -67,7 +67,9 @@ def train(trainer: Trainer, steps: float, seconds: float, checkpoint: Path) -> N
     signal.signal(signal.SIGINT, usual)
     if stopped:
         sys.exit(
-            f"Stopped after step {progress.steps}. --resume goes on from {checkpoint}." if team.leads() else 1
+            f"Stopped after step {progress.steps}. --resume goes on from {checkpoint}."
+            if ddp.is_main()
+            else 1
         )
 
 
@@ -156,8 +158,8 @@ def run(args: argparse.Namespace, device: torch.device) -> None:
         print(f"Skipped {len(scene.missing)} frames whose image is missing, such as {scene.missing[0]}")
     size = f"{held_out[0].lens.width} x {held_out[0].lens.height}"
     print(f"{len(pixels.poses)} views of {size} to learn and {len(held_out)} held out, on {device}")
-    if team.size() > 1:
-        print(f"{team.size()} processes train together")
+    if ddp.world_size() > 1:
+        print(f"{ddp.world_size()} processes train together")
 
     samples = SAMPLES[device.type]
     try:
@@ -172,10 +174,10 @@ def run(args: argparse.Namespace, device: torch.device) -> None:
         args.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         sys.exit(f"Cannot write to {args.out}: {error}")
-    torch.manual_seed(trainer.progress.steps * team.size() + team.rank())
+    torch.manual_seed(trainer.progress.steps * ddp.world_size() + ddp.rank())
     seconds = args.seconds or (math.inf if args.steps else SECONDS[device.type])
     train(trainer, args.steps or math.inf, seconds, checkpoint)
-    if not team.leads():
+    if not ddp.is_main():
         return
 
     print(f"{trainer.progress.steps} steps took {trainer.progress.seconds:.1f} s. On the held-out views:")
@@ -186,7 +188,7 @@ def run(args: argparse.Namespace, device: torch.device) -> None:
 def main() -> None:
     args = parse_arguments()
     device = choose_device(args.device)
-    with team.joined(device):
+    with ddp.process_group(device):
         run(args, device)
 
 

@@ -1,5 +1,5 @@
 // The C++ interface of myop. Each function goes through torch's dispatcher, so it runs on the CPU or CUDA,
-// records gradients, and throws c10::Error on a bad argument. docs/operators.md has the details.
+// records gradients, and throws c10::Error on a bad argument. docs/operators/README.md has the details.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -11,7 +11,7 @@
 #include "kernels/common/dtype.h"
 #include "kernels/common/indices.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 
 // All arrays are contiguous and aligned to 16 bytes, and rows are [heads, channels].
 struct PairList {
@@ -45,8 +45,7 @@ struct SegmentSumArgs {
   const void* weights;  // [pairs, heads]
   PairSide terms;
   int64_t segments;
-  Indices offsets;       // [segments + 1]
-  const int64_t* order;  // the pair at each position, or null if that is the position
+  Indices offsets;  // [segments + 1]
   void* out;
 };
 
@@ -57,8 +56,9 @@ struct ScatterSumArgs {
   PairSide terms;
   Indices targets;
   int64_t rows;
-  int64_t copies;
-  void* out;  // [copies, rows] rows of zeros in the accumulator type, for the caller to sum
+  int64_t partials;
+  bool deterministic;  // on CUDA, whether the additions keep one order; there is then one partial
+  void* out;           // [partials, rows] rows of zeros in the accumulator type, for the caller to sum
 };
 
 // With `grad`, turns the gradient to a softmax, which is then `in`, into that to its scores.
@@ -90,9 +90,8 @@ template <class Backend>
 void pair_dot(Backend backend, const PairDotArgs& args);
 
 template <class Backend>
-void segment_sum(Backend backend, const SegmentSumArgs& args);
+void segment_sum(Backend, const SegmentSumArgs& args);
 
-// On CUDA the order of the additions varies.
 template <class Backend>
 void scatter_sum(Backend backend, const ScatterSumArgs& args);
 
@@ -121,4 +120,4 @@ MYOP_INLINE void list_row(const ListPairsArgs& args, int64_t point, int first, i
   }
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

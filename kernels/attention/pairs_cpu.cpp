@@ -1,8 +1,9 @@
 #include "kernels/attention/pairs.h"
-#include "kernels/common/matrix.h"
-#include "kernels/common/parallel.h"
+#include "kernels/common/cpu/matrix.h"
+#include "kernels/common/cpu/parallel.h"
+#include "kernels/primitives/segment_sum_cpu.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 namespace {
 
 // Where one side of a pair finds its rows.
@@ -86,27 +87,13 @@ MYOP_INLINE void add_term(const std::array<Acc<T>*, kCount>& sums, const Args& a
   }
 }
 
+// Each partial of a table takes a share of the pairs.
 template <class T, class Row>
-void sum_segments(const SegmentSumArgs args, const Row row, int64_t begin, int64_t end) {
+void scatter_to_table(const ScatterSumArgs args, const Row row, int64_t partial) {
   const int64_t size = args.list.heads * row.size;
-  Matrix<Acc<T>> sum;
-  for (int64_t segment = begin; segment < end; ++segment) {
-    sum.resize_to_zeros(1, size);
-    const std::array sums{sum[0]};
-    for (int64_t i = args.offsets[segment], last = args.offsets[segment + 1]; i < last; ++i) {
-      add_term<T>(sums, args, row, args.order != nullptr ? args.order[i] : i);
-    }
-    sum.store_row(0, static_cast<T*>(args.out) + segment * size, size);
-  }
-}
-
-// Each copy of a table takes a share of the pairs.
-template <class T, class Row>
-void scatter_to_table(const ScatterSumArgs args, const Row row, int64_t copy) {
-  const int64_t size = args.list.heads * row.size;
-  const int64_t share = ceil_div(args.list.pairs, args.copies);
-  auto* table = static_cast<Acc<T>*>(args.out) + copy * args.rows * size;
-  for (int64_t pair = copy * share; pair < std::min((copy + 1) * share, args.list.pairs); ++pair) {
+  const int64_t share = ceil_div(args.list.pairs, args.partials);
+  auto* table = static_cast<Acc<T>*>(args.out) + partial * args.rows * size;
+  for (int64_t pair = partial * share; pair < std::min((partial + 1) * share, args.list.pairs); ++pair) {
     const auto sum = [&](int axis) { return table + args.list.table_row(pair, axis) * size; };
     add_term<T>(std::array{sum(0), sum(1), sum(2)}, args, row, pair);
   }
@@ -147,13 +134,12 @@ void pair_dot(ThisCpu, const PairDotArgs& args) {
 }
 
 template <>
-void segment_sum(ThisCpu, const SegmentSumArgs& args) {
-  constexpr int64_t kSegmentsPerTask = 256;
+void segment_sum(ThisCpu cpu, const SegmentSumArgs& args) {
   dispatch_rows(args.list, [&]<class T>(auto row) {
-    parallel_queue(ceil_div(args.segments, kSegmentsPerTask), elements(args.list), [&](int64_t task) {
-      sum_segments<T>(args, row, task * kSegmentsPerTask,
-                      std::min((task + 1) * kSegmentsPerTask, args.segments));
-    });
+    const auto add_pair = [args, row](Acc<T>* sum, int64_t pair)
+                              MYOP_INLINE_LAMBDA { add_term<T>(std::array{sum}, args, row, pair); };
+    primitives::segment_sum(cpu, add_pair, args.offsets, args.segments, args.list.heads * row.size,
+                            static_cast<T*>(args.out));
   });
 }
 
@@ -161,8 +147,8 @@ template <>
 void scatter_sum(ThisCpu, const ScatterSumArgs& args) {
   dispatch_rows(args.list, [&]<class T>(auto row) {
     if (!args.targets) {
-      return parallel_queue(args.copies, elements(args.list),
-                            [&](int64_t copy) { scatter_to_table<T>(args, row, copy); });
+      return parallel_queue(args.partials, elements(args.list),
+                            [&](int64_t partial) { scatter_to_table<T>(args, row, partial); });
     }
     const int threads = useful_threads(elements(args.list));
     const auto share = ceil_div<int64_t>(args.rows, threads);
@@ -178,4 +164,4 @@ void list_pairs(ThisCpu, const ListPairsArgs& args) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

@@ -1,8 +1,10 @@
 #include "kernels/attention/pairs.h"
-#include "kernels/common/launch.cuh"
-#include "kernels/common/pack.cuh"
+#include "kernels/common/cuda/launch.cuh"
+#include "kernels/common/cuda/pack.cuh"
+#include "kernels/primitives/ordered_scatter.cuh"
+#include "kernels/primitives/segment_sum.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 namespace {
 
 // `column` counts from the start of a row's first head.
@@ -62,28 +64,6 @@ __global__ void pair_dot_kernel(PairDotArgs args, int lanes_log2) {
 // A thread takes this many consecutive pairs at a time, for one pack of a row.
 constexpr int kRun = 32;
 
-template <class T, int kWidth>
-__global__ void segment_sum_kernel(SegmentSumArgs args) {
-  const int64_t packs = args.list.heads * args.list.channels / kWidth;
-  const int64_t segment = global_thread() / packs;
-  if (segment >= args.segments) return;
-  const int64_t column = global_thread() % packs * kWidth;
-  const int64_t head = column / args.list.channels;
-  const int64_t end = args.offsets[segment + 1];
-  Pack<T, kWidth> total{};
-  for (int64_t start = args.offsets[segment]; start < end; start += kRun) {
-    // Summing in runs keeps a long segment accurate.
-    Pack<T, kWidth> sum{};
-    const int count = static_cast<int>(min(end - start, int64_t{kRun}));
-#pragma unroll 4
-    for (int i = 0; i < count; ++i) {
-      add_term<T, kWidth>(sum, args, args.order != nullptr ? args.order[start + i] : start + i, head, column);
-    }
-    add_scaled(total, Acc<T>{1}, sum);
-  }
-  store_pack(static_cast<T*>(args.out) + global_thread() * kWidth, total);
-}
-
 // An atomic is issued only when the target changes, which in a sorted list is seldom.
 template <class T, int kWidth>
 __global__ void scatter_sum_kernel(ScatterSumArgs args) {
@@ -93,7 +73,7 @@ __global__ void scatter_sum_kernel(ScatterSumArgs args) {
   const int64_t column = global_thread() % (row_size / kWidth) * kWidth;
   const int64_t head = column / args.list.channels;
   const int64_t end = min(start + kRun, args.list.pairs);
-  auto* out = static_cast<Acc<T>*>(args.out) + blockIdx.x % args.copies * args.rows * row_size + column;
+  auto* out = static_cast<Acc<T>*>(args.out) + blockIdx.x % args.partials * args.rows * row_size + column;
   const auto target_of = [&](int64_t pair) {
     return args.targets ? args.targets[pair] : args.list.table_row(pair, blockIdx.y);
   };
@@ -109,6 +89,35 @@ __global__ void scatter_sum_kernel(ScatterSumArgs args) {
     target = next;
   }
 }
+
+// For primitives::segment_sum.
+template <class T>
+struct SegmentTerms {
+  SegmentSumArgs args;
+
+  template <int kWidth>
+  __device__ __forceinline__ auto adder(int64_t column) const {
+    return [this, column, head = column / args.list.channels](Pack<T, kWidth>& sum, int64_t pair) {
+      add_term<T, kWidth>(sum, args, pair, head, column);
+    };
+  }
+};
+
+// For primitives::ordered_scatter. A pair gives a table a term on each axis.
+template <class T>
+struct ScatterTerms {
+  ScatterSumArgs args;
+
+  __device__ int64_t target(int64_t i) const {
+    return args.targets ? args.targets[i] : args.list.table_row(i / 3, static_cast<int>(i % 3));
+  }
+  template <int kWidth>
+  __device__ __forceinline__ auto adder(int64_t column) const {
+    return [this, column, head = column / args.list.channels](Pack<T, kWidth>& sum, int64_t i) {
+      add_term<T, kWidth>(sum, args, args.targets ? i : i / 3, head, column);
+    };
+  }
+};
 
 __global__ void list_pairs_kernel(ListPairsArgs args) {
   const int64_t point = global_thread() / kWarpSize;
@@ -137,15 +146,19 @@ void pair_dot(Cuda cuda, const PairDotArgs& args) {
 template <>
 void segment_sum(Cuda cuda, const SegmentSumArgs& args) {
   dispatch_packs(args.list, [&]<class T, int kWidth>() {
-    const unsigned blocks =
-        blocks_for(args.segments * args.list.heads * args.list.channels / kWidth, kBlockSize);
-    segment_sum_kernel<T, kWidth><<<blocks, kBlockSize, 0, cuda.stream>>>(args);
+    primitives::segment_sum<kWidth>(cuda, SegmentTerms<T>{args}, args.offsets, args.segments,
+                                    args.list.heads * args.list.channels, static_cast<T*>(args.out));
   });
 }
 
 template <>
 void scatter_sum(Cuda cuda, const ScatterSumArgs& args) {
   dispatch_packs(args.list, [&]<class T, int kWidth>() {
+    if (args.deterministic) {
+      return primitives::ordered_scatter<kWidth>(
+          cuda, ScatterTerms<T>{args}, args.list.pairs * (args.targets ? 1 : 3), args.rows,
+          args.list.heads * args.list.channels, static_cast<Acc<T>*>(args.out));
+    }
     const int64_t threads =
         ceil_div<int64_t>(args.list.pairs, kRun) * args.list.heads * args.list.channels / kWidth;
     const dim3 blocks(blocks_for(threads, kBlockSize), args.targets ? 1 : 3);
@@ -158,4 +171,4 @@ void list_pairs(Cuda cuda, const ListPairsArgs& args) {
   list_pairs_kernel<<<blocks_for(args.points, kBlockSize / kWarpSize), kBlockSize, 0, cuda.stream>>>(args);
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

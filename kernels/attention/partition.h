@@ -7,14 +7,13 @@
 #include "kernels/common/backend.h"
 #include "kernels/common/indices.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 
 struct WindowGrid {
   int64_t points;
   const float* xyz;  // [points, 3]
   std::array<float, 3> window_size;
   std::array<float, 3> shift;  // half a window, or 0
-  void* workspace;             // CUDA only
 };
 
 struct WindowPartitionArgs {
@@ -31,13 +30,10 @@ struct WindowBinsArgs {
   int32_t* bins;  // [points, 3]
 };
 
-constexpr int64_t kWindowBinsWorkspaceBytes = 3 * sizeof(float);
-int64_t window_partition_workspace_bytes(Cuda cuda, int64_t points);
-
 template <class Backend>
-void window_partition(Backend backend, const WindowPartitionArgs& args);
+void window_partition(Backend, const WindowPartitionArgs& args);
 
 template <class Backend>
 void window_bins(Backend backend, const WindowBinsArgs& args);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

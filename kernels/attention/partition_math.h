@@ -1,4 +1,4 @@
-// The float32 arithmetic of windows and bins. The least point lies exactly on an edge, and trained tables
+// The float32 arithmetic of windows and bins. The minimum corner lies exactly on an edge, and trained tables
 // depend on the side that it takes, so every step rounds as it does in torch.
 #pragma once
 
@@ -7,7 +7,7 @@
 
 #include "kernels/attention/partition.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 
 using Coordinates = std::array<float, 3>;
 
@@ -29,12 +29,12 @@ MYOP_INLINE int64_t batch_of(const WindowPartitionArgs& args, int64_t i) {
 }
 
 // A whole number that is not negative, or infinity.
-MYOP_INLINE float window_number(float coordinate, float least, float shift, float window_size) {
-  return std::floor((coordinate + shift - least) / window_size);
+MYOP_INLINE float window_number(float coordinate, float min_corner, float shift, float window_size) {
+  return std::floor((coordinate + shift - min_corner) / window_size);
 }
 
-MYOP_INLINE float window_on_axis(const WindowGrid& grid, int axis, float coordinate, float least) {
-  return window_number(coordinate, least, grid.shift[axis], grid.window_size[axis]);
+MYOP_INLINE float window_on_axis(const WindowGrid& grid, int axis, float coordinate, float min_corner) {
+  return window_number(coordinate, min_corner, grid.shift[axis], grid.window_size[axis]);
 }
 
 // Sorts as (batch, z, y, x, point), for windows of any number. Such floats sort as their 31 bits do.
@@ -44,12 +44,12 @@ struct WindowKey {
   uint64_t high;
   uint64_t low;
 
-  static MYOP_INLINE WindowKey of(const WindowPartitionArgs& args, int64_t i, const Coordinates& least) {
+  static MYOP_INLINE WindowKey of(const WindowPartitionArgs& args, int64_t i, const Coordinates& min_corner) {
     const Coordinates point = point_at(args.grid, i);
     if (!is_finite(point)) return {UINT64_MAX, UINT64_MAX, static_cast<uint64_t>(i)};
     const auto bits = [&](int axis) -> uint64_t {
       return __builtin_bit_cast(uint32_t,
-                                std::abs(window_on_axis(args.grid, axis, point[axis], least[axis])));
+                                std::abs(window_on_axis(args.grid, axis, point[axis], min_corner[axis])));
     };
     const uint64_t x = bits(0);
     return {static_cast<uint64_t>(batch_of(args, i)) ^ (uint64_t{1} << 63),
@@ -79,23 +79,23 @@ MYOP_INLINE float positive_remainder(float a, float b) {
 }
 
 template <bool kKnownSmall = false>
-MYOP_INLINE int32_t bin_number(float coordinate, float least, float shift, float window_size,
+MYOP_INLINE int32_t bin_number(float coordinate, float min_corner, float shift, float window_size,
                                float bin_size) {
-  const float inside = positive_remainder<kKnownSmall>(coordinate - least + shift, window_size);
+  const float inside = positive_remainder<kKnownSmall>(coordinate - min_corner + shift, window_size);
   // torch's floor division takes off the remainder, divides, and rounds half down.
   const float quotient = (inside - positive_remainder<kKnownSmall>(inside, bin_size)) / bin_size;
   const float bin = std::floor(quotient) + (quotient - std::floor(quotient) > 0.5F ? 1.F : 0.F);
   return static_cast<int32_t>(bin < 0x1p31F ? bin : 0);
 }
 
-MYOP_INLINE void store_bins(const WindowBinsArgs& args, int64_t i, const Coordinates& least) {
+MYOP_INLINE void store_bins(const WindowBinsArgs& args, int64_t i, const Coordinates& min_corner) {
   const Coordinates point = point_at(args.grid, i);
   MYOP_UNROLL
   for (int axis = 0; axis < 3; ++axis) {
     const float coordinate = is_finite(point) ? point[axis] : NAN;
-    args.bins[3 * i + axis] = bin_number(coordinate, least[axis], args.grid.shift[axis],
+    args.bins[3 * i + axis] = bin_number(coordinate, min_corner[axis], args.grid.shift[axis],
                                          args.grid.window_size[axis], args.bin_size[axis]);
   }
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

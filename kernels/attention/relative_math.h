@@ -9,14 +9,14 @@
 
 #include "kernels/common/inline.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 
 // clamp(query's bin - key's bin + (length - 1) / 2, 0, length - 1), seen from one of the two points. It
 // clamps the other's bin before it subtracts, so that no bins overflow.
 template <bool kFromQuery>
 struct LinearAxis {
-  int32_t least;
-  int32_t most;
+  int32_t minimum;
+  int32_t maximum;
   uint32_t origin;
 
   LinearAxis() = default;
@@ -24,13 +24,13 @@ struct LinearAxis {
     const int32_t centre = (length - 1) / 2;
     const int32_t below = kFromQuery ? length - 1 - centre : centre;
     const int32_t above = length - 1 - below;
-    least = std::max(own_bin, INT32_MIN + below) - below;
-    most = std::min(own_bin, INT32_MAX - above) + above;
+    minimum = std::max(own_bin, INT32_MIN + below) - below;
+    maximum = std::min(own_bin, INT32_MAX - above) + above;
     origin = static_cast<uint32_t>(own_bin) + static_cast<uint32_t>(kFromQuery ? above : -below);
   }
 
   MYOP_INLINE int32_t entry(int32_t other_bin) const {
-    const auto bin = static_cast<uint32_t>(std::min(std::max(other_bin, least), most));
+    const auto bin = static_cast<uint32_t>(std::min(std::max(other_bin, minimum), maximum));
     return static_cast<int32_t>(kFromQuery ? origin - bin : bin - origin);
   }
 };
@@ -58,4 +58,4 @@ MYOP_INLINE int32_t radial_entry(Real difference, Real steps_per_unit, int32_t l
   return std::min(std::max((difference < 0 ? -edges - 1 : edges) + length / 2, 0), length - 1);
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

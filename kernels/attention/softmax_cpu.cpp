@@ -1,14 +1,14 @@
 #include <numeric>
 
 #include "kernels/attention/pairs.h"
-#include "kernels/common/matrix.h"
-#include "kernels/common/parallel.h"
+#include "kernels/common/cpu/matrix.h"
+#include "kernels/common/cpu/parallel.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 namespace {
 
 // A segment is one run of memory in which the heads take turns. A value for each head, repeated until it
-// fills whole vectors, lines up with every stretch of that run. So all the work is on full vectors, whatever
+// fills whole vectors, lines up with every part of that run. So all the work is on full vectors, whatever
 // the number of heads.
 template <class T>
 class SegmentSoftmax {
@@ -42,7 +42,7 @@ class SegmentSoftmax {
     const A lowest = -std::numeric_limits<A>::infinity();
     reduce(
         lowest, [](const V& a, const V& b) { return at::vec::clamp_min(a, b); }, value);
-    for_each([=](int64_t i, const V& peak) { exp_of_negative(value(i) - peak).store(values + i); });
+    for_each([=](int64_t i, const V& max_score) { exp_of_negative(value(i) - max_score).store(values + i); });
     reduce(0, std::plus<V>(), value);
     for_each([=](int64_t i, const V& total) { (value(i) / total).store(values + i); });
   }
@@ -118,4 +118,4 @@ void segment_softmax(ThisCpu, const SegmentSoftmaxArgs& args) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

@@ -1,8 +1,8 @@
 #include "kernels/attention/pairs.h"
-#include "kernels/common/launch.cuh"
+#include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/scalar.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 namespace {
 
 // A group of lanes takes a segment, and reads it as it lies: a few heads of a few pairs at a time.
@@ -29,16 +29,16 @@ __global__ void segment_softmax_kernel(SegmentSoftmaxArgs args, int lanes_log2, 
     const auto reduce = [&](A value, const auto& combine, const auto& term) {
       for_each([&](int64_t i) { value = combine(value, term(i)); });
       for (int distance = lanes / 2; distance >= head_lanes; distance /= 2) {
-        value = combine(value, __shfl_xor_sync(0xffffffff, value, distance));
+        value = combine(value, __shfl_xor_sync(kFullMask, value, distance));
       }
       return value;
     };
     const auto plus = [](A a, A b) { return a + b; };
     if (args.grad == nullptr) {
-      const A peak = reduce(
+      const A max_score = reduce(
           -INFINITY, [](A a, A b) { return fmax(a, b); }, in);
-      const A factor = 1 / reduce(0, plus, [&](int64_t i) { return exp(in(i)-peak); });
-      for_each([&](int64_t i) { out[i] = cast<T>(exp(in(i)-peak) * factor); });
+      const A factor = 1 / reduce(0, plus, [&](int64_t i) { return exp(in(i)-max_score); });
+      for_each([&](int64_t i) { out[i] = cast<T>(exp(in(i)-max_score) * factor); });
     } else {
       const A mean = reduce(0, plus, [&](int64_t i) { return in(i)*grad(i); });
       for_each([&](int64_t i) { out[i] = cast<T>(in(i) * (grad(i) - mean)); });
@@ -60,4 +60,4 @@ void segment_softmax(Cuda cuda, const SegmentSoftmaxArgs& args) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

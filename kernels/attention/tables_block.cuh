@@ -2,9 +2,9 @@
 #pragma once
 
 #include "kernels/attention/tables_packing.cuh"
-#include "kernels/common/shared_address.cuh"
+#include "kernels/common/cuda/shared_address.cuh"
 
-namespace myop::kernels::tables {
+namespace myop::kernels::attention::tables {
 
 constexpr int kOwners = kWarpSize;
 constexpr int kOthers = kFragmentSize;  // taken in each step
@@ -14,13 +14,14 @@ constexpr int kPairWarps = 4;
 constexpr int kTableWarps = kAxes;
 constexpr int kThreads = (kPairWarps + kTableWarps + 1) * kWarpSize;
 
-// The part whose size is fixed. Rows are padded so that a piece has no bank conflict, whichever way it lies.
-template <int kDepth, Pass kPass>
+// The part whose size is fixed. Rows are padded so that an operand has no bank conflict, whichever way it
+// lies.
+template <int kHeadTiles, Pass kPass>
 struct Shared {
   static constexpr int kInputs = kPass == Pass::kForward ? 1 : 2;
   static constexpr int kResults = kPass == Pass::kKey ? 2 : 1;
-  static constexpr int kRowStride = kDepth * kFragmentSize + 4;
-  static constexpr int kSumStride = kDepth * kFragmentSize + 8;
+  static constexpr int kRowStride = kHeadTiles * kFragmentSize + 4;
+  static constexpr int kSumStride = kHeadTiles * kFragmentSize + 8;
   static constexpr int kWeightStride = kOwners + 4;
 
   struct alignas(16) Others {
@@ -70,7 +71,7 @@ struct Layout {
       size += kOthers * other_strides[input];
     }
     // Once the products are dead, three partial results take their place.
-    size = std::max(size, kAxes * kOwners * (tiled_depth(args.channels) * kFragmentSize + 8));
+    size = std::max(size, kAxes * kOwners * (head_tiles(args.channels) * kFragmentSize + 8));
     const bool joins_result = args.results[0] && args.own_tables[args.pass == Pass::kForward ? 1 : 0];
     const std::array needed{joins_result || args.table_grads[0], args.table_grads[1] != nullptr};
     for (int i = 0; i < 2; ++i) {
@@ -81,20 +82,27 @@ struct Layout {
 };
 
 // Each kind of warp runs a loop of its own, so that none pays for another's registers. __syncthreads would
-// have to be the same statement in all of them.
+// have to be the same statement in all of them, so they meet at named barriers. Every warp reaches every
+// barrier, in this order. A cell says what a role does before that barrier.
+//
+//   barrier           pair warps                      table warps          loader warp
+//   1 once            load the owners                 clear histograms     stage the first others
+//   2 each step       first: multiply the owners;     multiply the others  multiply the others
+//                     later: fill the histograms      with the tables      with the owners
+//                     and sum the last step's rows
+//   3 each step       weigh the pairs                                      stage the next others
+//   4 if 3 says so    exchange the maxima
+//   5 likewise        rescale, and weigh again
+//   6 once            finish the last step's sums
+//
+// Only the forward pass votes at 3, on whether the softmax moves its reference. Pair warps follow this in
+// PairWarp::run, the others in Block::follow_steps, and all reach 6 in multiply_histogram.
 __device__ __forceinline__ void synchronize_block() {
-  asm volatile("barrier.sync 1, %0;" : : "n"(kThreads) : "memory");
+  ptx::barrier_sync<1, kThreads>();
 }
 
 __device__ __forceinline__ bool synchronize_block_or(bool flag) {
-  uint32_t any;
-  asm volatile(
-      "{ .reg .pred flag, any; setp.ne.u32 flag, %1, 0; barrier.red.or.pred any, 2, %2, flag; "
-      "selp.u32 %0, 1, 0, any; }"
-      : "=r"(any)
-      : "r"(static_cast<uint32_t>(flag)), "n"(kThreads)
-      : "memory");
-  return any != 0;
+  return ptx::barrier_or<2, kThreads>(flag);
 }
 
 // Unlike __ldg, this stays before a barrier, and so arrives during the wait.
@@ -102,7 +110,7 @@ __device__ __forceinline__ float4 load_early(const float4* from) {
   return __ldca(from);
 }
 
-// Two pieces from the registers of an instruction's left or right operand.
+// Two operands from the registers of an instruction's left or right operand.
 template <class Result>
 __device__ __forceinline__ std::array<Result, 2> on_left(float4 values) {
   return {Result(values.x, values.z), Result(values.y, values.w)};
@@ -117,27 +125,28 @@ __device__ __forceinline__ std::array<Result, 2> on_right(float4 values) {
 template <size_t kCount>
 __device__ __forceinline__ void split_anew(std::array<float4, kCount>& values) {
   MYOP_UNROLL
-  for (float4& four : values) asm volatile("" : "+f"(four.x), "+f"(four.y), "+f"(four.z), "+f"(four.w));
+  for (float4& four : values)
+    ptx::opaque(four.x), ptx::opaque(four.y), ptx::opaque(four.z), ptx::opaque(four.w);
 }
 
-template <class T, int kDepthValue, Pass kPassValue>
+template <class T, int kHeadTilesValue, Pass kPassValue>
 struct Block {
   using Element = T;
-  static constexpr int kDepth = kDepthValue;
+  static constexpr int kHeadTiles = kHeadTilesValue;
   static constexpr Pass kPass = kPassValue;
-  using Memory = Shared<kDepth, kPass>;
-  using Feature = Piece<sizeof(T) == 2>;
-  using Float = Piece<false>;
+  using Memory = Shared<kHeadTiles, kPass>;
+  using Feature = Tf32x3<sizeof(T) == 2>;
+  using Float = Tf32x3<false>;
 
   static constexpr bool kForward = kPass == Pass::kForward;
   static constexpr bool kKey = kPass == Pass::kKey;
   static constexpr int kOwnTables = kPass == Pass::kQuery ? 2 : 1;
   static constexpr int kOtherTables = kKey ? 2 : 1;
-  static constexpr int kPieces = 2 * kDepth;  // across a row
+  static constexpr int kMmaSteps = 2 * kHeadTiles;  // across a row
   static constexpr int kOthersFloats = sizeof(typename Memory::Others) / sizeof(float);
 
   // How many of its blocks of a table a warp holds at once. Three cover 48 entries.
-  static constexpr int kHeldBlocks = kDepth == 1 ? 3 : 1;
+  static constexpr int kHeldBlocks = kHeadTiles == 1 ? 3 : 1;
 
   const PassArgs& args;
   const Layout& layout;
@@ -154,15 +163,13 @@ struct Block {
   // From threadIdx and blockIdx, the compiler works out every warp's addresses before the loop over tiles,
   // and spills them.
   static __device__ __forceinline__ int fresh_thread() {
-    unsigned index;
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    const unsigned index = ptx::tid_x();
     __builtin_assume(index < kThreads);
     return static_cast<int>(index);
   }
 
   static __device__ __forceinline__ int fresh_head() {
-    unsigned index;
-    asm volatile("mov.u32 %0, %%ctaid.y;" : "=r"(index));
+    const unsigned index = ptx::ctaid_y();
     __builtin_assume(index <= UINT16_MAX);
     return static_cast<int>(index);
   }
@@ -179,9 +186,9 @@ struct Block {
     return input == 1 ? kTableV : kKey ? kTableQ : kTableK;
   }
 
-  // The lane's first float4. Each later pair of pieces is kWarpSize further on.
+  // The lane's first float4. Each later pair of operands is kWarpSize further on.
   __device__ __forceinline__ const float4* packed(Table table, Use use) const {
-    const unsigned size = layout.packed_blocks * kPieces * kWarpSize;
+    const unsigned size = layout.packed_blocks * kMmaSteps * kWarpSize;
     const unsigned matrix = (head * kTables + table) * kUses + use;
     return args.packed_tables + uint64_t{matrix} * size + lane;
   }
@@ -198,35 +205,34 @@ struct Block {
   // One of eight rows for each four lanes to store, such that neighbours use different banks.
   __device__ __forceinline__ int spread_row() const { return g / 2 + g % 2 * 4; }
 
-  // Two pieces: 16 rows of 8 channels, with elements t and t + 4 of each row.
-  using Pieces = std::array<Feature, 2>;
+  // Two operands: 16 rows of 8 channels, with elements t and t + 4 of each row.
+  using Operands = std::array<Feature, 2>;
 
-  // Where the lane points load_left or load_right, for the pieces that start at `corner` of some rows.
+  // Where the lane points load_left or load_right, for the operands that start at `corner` of some rows.
   __device__ __forceinline__ SharedAddress left_address(const float* corner) const {
-    return (SharedAddress(corner) + lane % 16 * Memory::kRowStride + lane / 16 * 4).kept();
+    return (SharedAddress(corner) + lane % 16 * Memory::kRowStride + lane / 16 * 4).opaque();
   }
 
   __device__ __forceinline__ SharedAddress right_address(const float* corner) const {
     return (SharedAddress(corner) + (lane % 8 + lane / 16 * 8) * Memory::kRowStride + lane / 8 % 2 * 4)
-        .kept();
+        .opaque();
   }
 
-  static __device__ __forceinline__ Pieces load_left(SharedAddress from) {
+  static __device__ __forceinline__ Operands load_left(SharedAddress from) {
     return on_left<Feature>(from.load_matrices());
   }
-  static __device__ __forceinline__ Pieces load_right(SharedAddress from) {
+  static __device__ __forceinline__ Operands load_right(SharedAddress from) {
     return on_right<Feature>(from.load_matrices());
   }
 
   // Where the lane's part of a 16 x 8 result starts among an other's products.
   __device__ __forceinline__ SharedAddress products_address(int input, int column) const {
-    return (address(layout.other_products[input]) + g * layout.other_strides[input] + column + 2 * t).kept();
+    return (address(layout.other_products[input]) + g * layout.other_strides[input] + column + 2 * t)
+        .opaque();
   }
 
-  // A step has two halves. In the first, the others' products are made and the last step's weights are
-  // summed. In the second, the pairs are weighed and the next others are staged. This is the schedule of the
-  // warps that take no part in the weighing. `multiply` gets the distance from the first buffer to the
-  // step's.
+  // The schedule of the warps that take no part in the weighing. `multiply` gets the distance from the first
+  // buffer to the step's.
   template <class Multiply, class Stage>
   __device__ __forceinline__ void follow_steps(const Multiply& multiply, const Stage& stage) const {
     synchronize_block();
@@ -255,4 +261,4 @@ __device__ __forceinline__ Quad<float> load_floats(const float* from) {
   return {values.x, values.y, values.z, values.w};
 }
 
-}  // namespace myop::kernels::tables
+}  // namespace myop::kernels::attention::tables

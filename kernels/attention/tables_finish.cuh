@@ -2,9 +2,9 @@
 #pragma once
 
 #include "kernels/attention/tables_block.cuh"
-#include "kernels/common/pack.cuh"
+#include "kernels/common/cuda/pack.cuh"
 
-namespace myop::kernels::tables {
+namespace myop::kernels::attention::tables {
 
 // Six warps take half of the owners and a third of the rows each, and leave three partial results. It starts
 // with a barrier, before which the table is already on its way.
@@ -21,25 +21,25 @@ __device__ __forceinline__ void multiply_histogram(const Block& block) {
                         ? 0
                         : (2 * block.layout.row_blocks - part + kAxes - 1) / kAxes;
 
-  const float4* table =
-      block.packed(Block::own_table(Block::kForward ? 1 : 0), kAlongRows) + part * Block::kDepth * kWarpSize;
-  std::array<std::array<float4, Block::kDepth>, kHeld> columns;
+  const float4* table = block.packed(Block::own_table(Block::kForward ? 1 : 0), kAlongRows) +
+                        part * Block::kHeadTiles * kWarpSize;
+  std::array<std::array<float4, Block::kHeadTiles>, kHeld> columns;
   const auto load_columns = [&] {
     MYOP_UNROLL
-    for (int i = 0; i < kHeld * Block::kDepth; ++i) {
-      columns[i / Block::kDepth][i % Block::kDepth] =
-          load_early(table + (i / Block::kDepth * kAxes * Block::kDepth + i % Block::kDepth) * kWarpSize);
+    for (int i = 0; i < kHeld * Block::kHeadTiles; ++i) {
+      columns[i / Block::kHeadTiles][i % Block::kHeadTiles] = load_early(
+          table + (i / Block::kHeadTiles * kAxes * Block::kHeadTiles + i % Block::kHeadTiles) * kWarpSize);
     }
-    table += kHeld * kAxes * Block::kDepth * kWarpSize;
+    table += kHeld * kAxes * Block::kHeadTiles * kWarpSize;
   };
   if (part >= kAxes) return synchronize_block();
   load_columns();
   const SharedAddress histogram = Block::address(block.layout.histograms[0]) + owner + 2 * block.g;
-  SharedAddress upper = (histogram + block.row_offset(8 * part + block.t)).kept();
-  SharedAddress lower = (histogram + block.row_offset(8 * part + block.t + 4)).kept();
+  SharedAddress upper = (histogram + block.row_offset(8 * part + block.t)).opaque();
+  SharedAddress lower = (histogram + block.row_offset(8 * part + block.t + 4)).opaque();
   synchronize_block();
 
-  std::array<PieceSums, Block::kPieces> sums;
+  std::array<MmaAccumulator, Block::kMmaSteps> sums;
 #pragma unroll 1
   for (int done = 0; done < steps; done += kHeld) {
     // 24 rows on, the axes are the same and the entries 8 further.
@@ -53,17 +53,17 @@ __device__ __forceinline__ void multiply_histogram(const Block& block) {
     MYOP_UNROLL
     for (int i = 0; i < kHeld; ++i) {
       MYOP_UNROLL
-      for (int n = 0; n < Block::kPieces; ++n)
+      for (int n = 0; n < Block::kMmaSteps; ++n)
         multiply_add(sums[n], on_left<Float>(weights[i]), on_right<Float>(columns[i][n / 2])[n % 2]);
     }
     upper = upper + kHeld * 8 * kOwners;
     lower = lower + kHeld * 8 * kOwners;
     if (done + kHeld < steps) load_columns();
   }
-  // The even owners were the top piece. They are stored before the odd ones, which keeps the banks apart.
+  // The even owners were the top operand. They are stored before the odd ones, which keeps the banks apart.
   const SharedAddress even = Block::address((part * kOwners + owner + block.g) * kStride + 2 * block.t);
   MYOP_UNROLL
-  for (int n = 0; n < Block::kPieces; ++n) {
+  for (int n = 0; n < Block::kMmaSteps; ++n) {
     (even + 8 * n).store(sums[n].top);
     (even + 8 * kStride + 8 * n).store(sums[n].bottom);
   }
@@ -75,11 +75,11 @@ __device__ __forceinline__ bool sums_are_finite(const Block& block) {
   const int owner = block.thread / 4;
   bool finite = true;
   MYOP_UNROLL
-  for (int i = 0; i < Block::Memory::kResults * Block::kDepth; ++i) {
+  for (int i = 0; i < Block::Memory::kResults * Block::kHeadTiles; ++i) {
     if (owner >= kOwners) break;
-    finite &=
-        is_finite(load_floats(&Block::shared().sums[i / Block::kDepth][owner]
-                                                   [i % Block::kDepth * kFragmentSize + fragment_column()]));
+    finite &= is_finite(load_floats(
+        &Block::shared()
+             .sums[i / Block::kHeadTiles][owner][i % Block::kHeadTiles * kFragmentSize + fragment_column()]));
   }
   return finite;
 }
@@ -101,12 +101,12 @@ __device__ __forceinline__ void store_results(const Block& block) {
     for (int part = 0; part < kPairWarps; ++part) total += shared.exchange[part][owner];
     sums_factor = __fdividef(1, total);
     if (block.t == 0) {
-      static_cast<float*>(args.log_sums)[block.head * args.points + block.first + owner] =
+      static_cast<float*>(args.lse)[block.head * args.points + block.first + owner] =
           (shared.exchange[kPairWarps][owner] + __log2f(total)) * kLn2;
     }
   }
   MYOP_UNROLL
-  for (int d = 0; d < Block::kDepth; ++d) {
+  for (int d = 0; d < Block::kHeadTiles; ++d) {
     const int channel = d * kFragmentSize + fragment_column();
     Quad<float> result = scaled(load_floats(&shared.sums[0][owner][channel]), sums_factor);
     MYOP_UNROLL
@@ -138,7 +138,7 @@ __device__ __forceinline__ void add_to_row(float* row, int channel, int channels
 
 // A job is a third of the rows of one table, for 16 channels. The last warps, which store no results, start.
 template <class Block>
-__device__ __forceinline__ void add_table_grads(const Block& block, int64_t copy) {
+__device__ __forceinline__ void add_table_grads(const Block& block, int64_t partial) {
   using Float = typename Block::Float;
   using Feature = typename Block::Feature;
   constexpr int kWarps = kThreads / kWarpSize;
@@ -146,13 +146,14 @@ __device__ __forceinline__ void add_table_grads(const Block& block, int64_t copy
   const int rows = kAxes * args.geometry.length;
   const int channels = static_cast<int>(args.channels);
 #pragma unroll 1
-  for (int job = kWarps - 1 - block.warp; job < kAxes * Block::kOwnTables * Block::kDepth; job += kWarps) {
-    const int input = job / kAxes / Block::kDepth;
-    const int channel = job / kAxes % Block::kDepth * kFragmentSize;
+  for (int job = kWarps - 1 - block.warp; job < kAxes * Block::kOwnTables * Block::kHeadTiles;
+       job += kWarps) {
+    const int input = job / kAxes / Block::kHeadTiles;
+    const int channel = job / kAxes % Block::kHeadTiles * kFragmentSize;
     if (args.table_grads[input] == nullptr) continue;
     const float factor = Block::own_table(input) == kTableQ ? static_cast<float>(args.scale) : 1;
 
-    // Even channels make one piece and odd ones the other, so that a lane ends up with four in a row.
+    // Even channels make one operand and odd ones the other, so that a lane ends up with four in a row.
     std::array<std::array<Feature, 2>, kOwners / 8> own;
     MYOP_UNROLL
     for (int k = 0; k < kOwners / 8; ++k) {
@@ -169,19 +170,19 @@ __device__ __forceinline__ void add_table_grads(const Block& block, int64_t copy
     const float* top = histogram + block.row_offset(first_row);
     const float* bottom = histogram + block.row_offset(first_row + 8);
     float* grad =
-        static_cast<float*>(args.table_grads[input]) + (copy * rows * args.heads + block.head) * channels;
+        static_cast<float*>(args.table_grads[input]) + (partial * rows * args.heads + block.head) * channels;
     const int64_t row_stride = args.heads * channels;
 #pragma unroll 1
     for (int row = first_row; row - block.g < rows; row += kAxes * kFragmentSize) {
-      PieceSums even;
-      PieceSums odd;
+      MmaAccumulator even;
+      MmaAccumulator odd;
       MYOP_UNROLL
       for (int k = 0; k < kOwners / 8; ++k) {
-        const auto piece = [&](const float* from) {
+        const auto operand = [&](const float* from) {
           const float2 pair = *reinterpret_cast<const float2*>(from + 8 * k);
           return Float(pair.x, pair.y);
         };
-        const std::array weights{piece(top), piece(bottom)};
+        const std::array weights{operand(top), operand(bottom)};
         multiply_add(even, weights, own[k][0]);
         multiply_add(odd, weights, own[k][1]);
       }
@@ -198,4 +199,4 @@ __device__ __forceinline__ void add_table_grads(const Block& block, int64_t copy
   }
 }
 
-}  // namespace myop::kernels::tables
+}  // namespace myop::kernels::attention::tables

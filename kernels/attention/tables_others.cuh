@@ -3,13 +3,13 @@
 
 #include "kernels/attention/tables_block.cuh"
 
-namespace myop::kernels::tables {
+namespace myop::kernels::attention::tables {
 
 // Each takes every third block of a table's rows. Short rows stay in registers from step to step.
 template <class Block>
 __device__ __forceinline__ void run_table_warp(const Block& block) {
-  using Columns = std::array<float4, Block::kPieces>;
-  constexpr int kResident = Block::kDepth == 1 ? Block::kHeldBlocks : 0;
+  using Columns = std::array<float4, Block::kMmaSteps>;
+  constexpr int kResident = Block::kHeadTiles == 1 ? Block::kHeldBlocks : 0;
   constexpr int kTablesHere = Block::kOtherTables;
   const Layout& layout = block.layout;
   const int first_block = block.warp - kPairWarps;
@@ -22,16 +22,16 @@ __device__ __forceinline__ void run_table_warp(const Block& block) {
   const auto load_columns = [&](int input, int i) {
     Columns columns;
     MYOP_UNROLL
-    for (int k = 0; k < Block::kPieces; ++k)
-      columns[k] = __ldg(tables[input] + (i * kTableWarps * Block::kPieces + k) * kWarpSize);
+    for (int k = 0; k < Block::kMmaSteps; ++k)
+      columns[k] = __ldg(tables[input] + (i * kTableWarps * Block::kMmaSteps + k) * kWarpSize);
     return columns;
   };
   MYOP_UNROLL
   for (int input = 0; input < kTablesHere; ++input) {
     tables[input] =
-        block.packed(Block::other_table(input), kOnRight) + first_block * Block::kPieces * kWarpSize;
+        block.packed(Block::other_table(input), kOnRight) + first_block * Block::kMmaSteps * kWarpSize;
     tops[input] = block.products_address(input, kOwners + first_block * kFragmentSize);
-    bottoms[input] = (tops[input] + 8 * layout.other_strides[input]).kept();
+    bottoms[input] = (tops[input] + 8 * layout.other_strides[input]).opaque();
     MYOP_UNROLL
     for (int i = 0; i < kResident; ++i) resident[input][i] = load_columns(input, i);
   }
@@ -50,14 +50,14 @@ __device__ __forceinline__ void run_table_warp(const Block& block) {
   const auto multiply = [&](int buffer) {
     MYOP_UNROLL
     for (int input = 0; input < kTablesHere; ++input) {
-      std::array<typename Block::Pieces, Block::kPieces> rows;
+      std::array<typename Block::Operands, Block::kMmaSteps> rows;
       MYOP_UNROLL
-      for (int k = 0; k < Block::kPieces; ++k)
+      for (int k = 0; k < Block::kMmaSteps; ++k)
         rows[k] = Block::load_left(others + buffer + input * kOthers * Block::Memory::kRowStride + 8 * k);
       const auto multiply_block = [&](int i, const Columns& columns) {
-        std::array<PieceSums, 2> sums;
+        std::array<MmaAccumulator, 2> sums;
         MYOP_UNROLL
-        for (int j = 0; j < 2 * Block::kPieces; ++j) {
+        for (int j = 0; j < 2 * Block::kMmaSteps; ++j) {
           multiply_add(sums[j % 2], rows[j / 2], on_right<typename Block::Float>(columns[j / 2])[j % 2]);
         }
         if (i >= blocks) return;
@@ -131,7 +131,7 @@ class LoaderWarp {
     MYOP_UNROLL
     for (int input = 0; input < 2; ++input) {
       MYOP_UNROLL
-      for (int i = 0; i < 2 * Block::kDepth; ++i) {
+      for (int i = 0; i < 2 * Block::kHeadTiles; ++i) {
         store_floats(
             &others.rows[input][block_.spread_row() + i % 2 * 8][i / 2 * kFragmentSize + fragment_column()],
             widen(rows_[input][i / 2][i % 2]));
@@ -149,9 +149,9 @@ class LoaderWarp {
   __device__ __forceinline__ void multiply_with_owners(int buffer) const {
     MYOP_UNROLL
     for (int input = 0; input < Memory::kInputs; ++input) {
-      std::array<PieceSums, kOwners / 8> sums;
+      std::array<MmaAccumulator, kOwners / 8> sums;
       MYOP_UNROLL
-      for (int k = 0; k < Block::kPieces; ++k) {
+      for (int k = 0; k < Block::kMmaSteps; ++k) {
         const auto rows = Block::load_left(others_ + buffer + input * kOthers * Memory::kRowStride + 8 * k);
         MYOP_UNROLL
         for (int half = 0; half < 2; ++half) {
@@ -170,14 +170,14 @@ class LoaderWarp {
   }
 
   const Block& block_;
-  std::array<RowReader<T, Block::kDepth>, 2> readers_;
+  std::array<RowReader<T, Block::kHeadTiles>, 2> readers_;
   SharedAddress others_;
   SharedAddress own_;
   std::array<SharedAddress, Memory::kInputs> products_;
   std::array<uint32_t, 2> points_;
-  std::array<std::array<Fragment<T>, Block::kDepth>, 2> rows_;
+  std::array<std::array<Fragment<T>, Block::kHeadTiles>, 2> rows_;
   uint4 place_;
   Softmax<float> softmax_;
 };
 
-}  // namespace myop::kernels::tables
+}  // namespace myop::kernels::attention::tables

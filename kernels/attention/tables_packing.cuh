@@ -1,19 +1,19 @@
 // Position tables in the order in which tensor cores take them.
 //
 // Row 3 r + a of a table is its entry r on axis a. Rows come in blocks of 16, padded with zeros. All tables
-// are packed as [head][table][use][row block][2 * depth][lane] float4, each of which is two pieces. For a
-// product along the channels, with the table on either side, these are 16 rows of 8 channels. For one along
+// are packed as [head][table][use][row block][2 * tiles][lane] float4, each of which is two operands. For a
+// matmul along the channels, with the table on either side, these are 16 rows of 8 channels. For one along
 // the rows, they are 8 rows of 16 channels.
 #pragma once
 
 #include "kernels/attention/window_tile.cuh"
 
-namespace myop::kernels::tables {
+namespace myop::kernels::attention::tables {
 
 constexpr int kAxes = 3;
 
 // An entry is a byte, and no GPU's shared memory holds more.
-constexpr int kMostLength = 256;
+constexpr int kMaxLength = 256;
 
 enum Table { kTableQ, kTableK, kTableV, kTables };
 enum Use { kOnLeft, kOnRight, kAlongRows, kUses };
@@ -29,14 +29,14 @@ constexpr int packed_blocks(int length) {
 
 // In float4. It is 0 for tables that the kernel would not take.
 inline int64_t packed_size(const WindowAttentionArgs& args) {
-  if (args.table_length > kMostLength || args.channels > kMostTablesChannels) return 0;
-  return args.heads * kTables * kUses * packed_blocks(args.table_length) * 2 * tiled_depth(args.channels) *
+  if (args.table_length > kMaxLength || args.channels > kMaxTablesChannels) return 0;
+  return args.heads * kTables * kUses * packed_blocks(args.table_length) * 2 * head_tiles(args.channels) *
          kWarpSize;
 }
 
 __device__ __forceinline__ float4 packed_value(const WindowAttentionArgs& args, int64_t index) {
-  const int depth = tiled_depth(args.channels);
-  const int size = 2 * depth * packed_blocks(args.table_length);
+  const int tiles = head_tiles(args.channels);
+  const int size = 2 * tiles * packed_blocks(args.table_length);
   const int pair = index / kWarpSize % size;
   const int64_t matrix = index / kWarpSize / size;
   const int64_t head = matrix / (kTables * kUses);
@@ -52,14 +52,14 @@ __device__ __forceinline__ float4 packed_value(const WindowAttentionArgs& args, 
   const int g = index % kWarpSize / 4;
   const int t = index % 4;
   if (matrix % kUses == kAlongRows) {
-    const int row = pair / depth * 8 + t;
-    const int channel = pair % depth * kFragmentSize + g;
+    const int row = pair / tiles * 8 + t;
+    const int channel = pair % tiles * kFragmentSize + g;
     return {at(row, channel), at(row + 4, channel), at(row, channel + 8), at(row + 4, channel + 8)};
   }
-  const int row = pair / (2 * depth) * kFragmentSize + g;
-  const int channel = pair % (2 * depth) * 8 + t;
+  const int row = pair / (2 * tiles) * kFragmentSize + g;
+  const int channel = pair % (2 * tiles) * 8 + t;
   const float4 right{at(row, channel), at(row, channel + 4), at(row + 8, channel), at(row + 8, channel + 4)};
   return matrix % kUses == kOnRight ? right : float4{right.x, right.z, right.y, right.w};
 }
 
-}  // namespace myop::kernels::tables
+}  // namespace myop::kernels::attention::tables

@@ -4,11 +4,11 @@
 
 #include "kernels/attention/tables_block.cuh"
 
-namespace myop::kernels::tables {
+namespace myop::kernels::attention::tables {
 
 // The softmax subtracts a reference in place of the running maximum, and moves it only when the two are this
 // many powers of two apart, because every move rescales a histogram.
-constexpr float kMostDrift = 24;
+constexpr float kMaxDrift = 24;
 
 template <class Block>
 class PairWarp {
@@ -74,13 +74,14 @@ class PairWarp {
   __device__ __forceinline__ void load_owners() const {
     const int owner = block_.warp * 8 + block_.spread_row();
     const uint32_t point = point_at(block_.args, block_.first + nearest_owner(owner));
-    std::array<std::array<Quad<T>, Block::kDepth>, Memory::kInputs> quads;
+    std::array<std::array<Quad<T>, Block::kHeadTiles>, Memory::kInputs> quads;
     MYOP_UNROLL
     for (int input = 0; input < Memory::kInputs; ++input) {
-      quads[input] = RowReader<T, Block::kDepth>(block_.args, block_.args.own[input], block_.head).row(point);
+      quads[input] =
+          RowReader<T, Block::kHeadTiles>(block_.args, block_.args.own[input], block_.head).row(point);
     }
     MYOP_UNROLL
-    for (int d = 0; d < Block::kDepth; ++d) {
+    for (int d = 0; d < Block::kHeadTiles; ++d) {
       const int channel = d * kFragmentSize + fragment_column();
       MYOP_UNROLL
       for (int result = 0; result < Memory::kResults; ++result)
@@ -97,16 +98,16 @@ class PairWarp {
     constexpr int kHeld = Block::kHeldBlocks;
     const int blocks = (block_.layout.row_blocks - block_.warp + kAxes - 1) / kAxes;
     const SharedAddress own = block_.right_address(Block::shared().own[0][0]);
-    std::array<std::array<std::array<float4, Block::kPieces>, kHeld>, Block::kOwnTables> rows;
+    std::array<std::array<std::array<float4, Block::kMmaSteps>, kHeld>, Block::kOwnTables> rows;
     const auto load_rows = [&](int first) {
       MYOP_UNROLL
       for (int input = 0; input < Block::kOwnTables; ++input) {
         const float4* table = block_.packed(Block::own_table(input), kOnLeft) +
-                              (block_.warp + first * kAxes) * Block::kPieces * kWarpSize;
+                              (block_.warp + first * kAxes) * Block::kMmaSteps * kWarpSize;
         MYOP_UNROLL
-        for (int i = 0; i < kHeld * Block::kPieces; ++i) {
-          rows[input][i / Block::kPieces][i % Block::kPieces] = load_early(
-              table + (i / Block::kPieces * kAxes * Block::kPieces + i % Block::kPieces) * kWarpSize);
+        for (int i = 0; i < kHeld * Block::kMmaSteps; ++i) {
+          rows[input][i / Block::kMmaSteps][i % Block::kMmaSteps] = load_early(
+              table + (i / Block::kMmaSteps * kAxes * Block::kMmaSteps + i % Block::kMmaSteps) * kWarpSize);
         }
       }
     };
@@ -122,21 +123,21 @@ class PairWarp {
         const SharedAddress products = Block::address(block_.layout.own_products[input]) +
                                        first * kFragmentSize * kOwners + 2 * block_.t;
         const SharedAddress top =
-            (products + block_.row_offset(block_.warp * kFragmentSize + block_.g)).kept();
+            (products + block_.row_offset(block_.warp * kFragmentSize + block_.g)).opaque();
         const SharedAddress bottom =
-            (products + block_.row_offset(block_.warp * kFragmentSize + block_.g + 8)).kept();
+            (products + block_.row_offset(block_.warp * kFragmentSize + block_.g + 8)).opaque();
 #pragma unroll 1
         for (int owner = 0; owner < kOwners; owner += kFragmentSize) {
-          std::array<typename Block::Pieces, Block::kPieces> columns;
+          std::array<typename Block::Operands, Block::kMmaSteps> columns;
           MYOP_UNROLL
-          for (int k = 0; k < Block::kPieces; ++k)
+          for (int k = 0; k < Block::kMmaSteps; ++k)
             columns[k] = Block::load_right(own + (input * kOwners + owner) * Memory::kRowStride + 8 * k);
           MYOP_UNROLL
           for (int i = 0; i < kHeld; ++i) {
             split_anew(rows[input][i]);
-            std::array<PieceSums, 2> sums;
+            std::array<MmaAccumulator, 2> sums;
             MYOP_UNROLL
-            for (int j = 0; j < 2 * Block::kPieces; ++j)
+            for (int j = 0; j < 2 * Block::kMmaSteps; ++j)
               multiply_add(sums[j % 2], on_left<Float>(rows[input][i][j / 2]), columns[j / 2][j % 2]);
             if (first + i >= blocks) continue;
             MYOP_UNROLL
@@ -154,15 +155,15 @@ class PairWarp {
     const Layout& layout = block_.layout;
     MYOP_UNROLL
     for (int axis = 0; axis < kAxes; ++axis)
-      own_products_[axis] = Block::address(axis * layout.axis_stride + block_.lane).kept();
+      own_products_[axis] = Block::address(axis * layout.axis_stride + block_.lane).opaque();
     MYOP_UNROLL
     for (int i = 0; i < kPairs; ++i) {
       other_products_[i] =
           Block::address(layout.other_products[0] + (block_.warp * kPairs + i) * layout.other_strides[0])
-              .kept();
+              .opaque();
     }
     const int histogram = layout.histograms[0] >= 0 ? layout.histograms[0] : layout.histograms[1];
-    histogram_ = Block::address(histogram + block_.warp * layout.axis_stride + block_.lane).kept();
+    histogram_ = Block::address(histogram + block_.warp * layout.axis_stride + block_.lane).opaque();
   }
 
   // The product of two rows plus the query's look-ups, and the key's look-ups, for the warp's pair i.
@@ -238,9 +239,9 @@ class PairWarp {
       MYOP_UNROLL
       for (int i = 0; i < kPairs; ++i) {
         const bool paired = window_.holds(start + first + i);
-        const float weight = power_of_two(scores[i] - softmaxes[i].log_sum * kLog2E);
+        const float weight = ptx::ex2(scores[i] - softmaxes[i].lse * kLog2E);
         Block::shared().weights[0][first + i][block_.lane] =
-            paired ? weight * (grads[i] - softmaxes[i].mean_grad) : 0;
+            paired ? weight * (grads[i] - softmaxes[i].delta) : 0;
         Block::shared().weights[1][first + i][block_.lane] = paired ? weight : 0;
       }
       synchronize_block();
@@ -252,7 +253,7 @@ class PairWarp {
       float total = -0.F;
       MYOP_UNROLL
       for (int i = 0; i < kPairs; ++i) {
-        const float weight = power_of_two(scores[i] - reference_);
+        const float weight = ptx::ex2(scores[i] - reference_);
         Block::shared().weights[0][block_.warp * kPairs + i][block_.lane] = weight;
         total += weight;
       }
@@ -261,10 +262,10 @@ class PairWarp {
     MYOP_UNROLL
     for (int i = 0; i < kPairs; ++i) {
       if (!window_.holds(position + i)) scores[i] = -INFINITY;
-      peak_ = fmaxf(peak_, scores[i]);
+      max_score_ = fmaxf(max_score_, scores[i]);
     }
     float total = store_weights();
-    if (synchronize_block_or(peak_ > -INFINITY && fabsf(peak_ - reference_) > kMostDrift)) {
+    if (synchronize_block_or(max_score_ > -INFINITY && fabsf(max_score_ - reference_) > kMaxDrift)) {
       move_reference();
       total = store_weights();
       synchronize_block();
@@ -276,17 +277,17 @@ class PairWarp {
     Memory& shared = Block::shared();
     const int warp = Block::fresh_thread() / kWarpSize;
     const int lane = Block::fresh_thread() % kWarpSize;
-    shared.exchange[warp][lane] = peak_;
+    shared.exchange[warp][lane] = max_score_;
     synchronize_block();
-    for (int i = 0; i < kPairWarps; ++i) peak_ = fmaxf(peak_, shared.exchange[i][lane]);
-    const float moved = peak_ > -INFINITY ? peak_ : reference_;
+    for (int i = 0; i < kPairWarps; ++i) max_score_ = fmaxf(max_score_, shared.exchange[i][lane]);
+    const float moved = max_score_ > -INFINITY ? max_score_ : reference_;
     // It falls by more than the drift only while the sums are still zero.
-    const float factor = power_of_two(fminf(reference_ - moved, 2 * kMostDrift));
+    const float factor = ptx::ex2(fminf(reference_ - moved, 2 * kMaxDrift));
     reference_ = moved;
     total_ *= factor;
     if (warp == kAxes) {
 #pragma unroll 1
-      for (int c = 0; c < Block::kDepth * kFragmentSize; ++c) shared.sums[0][lane][c] *= factor;
+      for (int c = 0; c < Block::kHeadTiles * kFragmentSize; ++c) shared.sums[0][lane][c] *= factor;
     } else if (block_.layout.histograms[0] >= 0) {
 #pragma unroll 1
       for (int entry = 0; entry < block_.args.geometry.length; ++entry) {
@@ -338,7 +339,7 @@ class PairWarp {
     }
   }
 
-  // A product down the columns of both factors, in which a lane takes others 2 t and 2 t + 1 of eight.
+  // A matmul down the columns of both operands, in which a lane takes others 2 t and 2 t + 1 of eight.
   __device__ __forceinline__ void add_weighted_rows(const Others& others) const {
     Memory& shared = Block::shared();
     const int g = Block::fresh_thread() % kWarpSize / 4;
@@ -347,8 +348,8 @@ class PairWarp {
     for (int result = 0; result < Memory::kResults; ++result) {
       if (!Block::kForward && block_.args.results[result] == nullptr) continue;
 #pragma unroll 1
-      for (int channel = 0; channel < Block::kDepth * kFragmentSize; channel += kFragmentSize) {
-        std::array<PieceSums, 4> terms;
+      for (int channel = 0; channel < Block::kHeadTiles * kFragmentSize; channel += kFragmentSize) {
+        std::array<MmaAccumulator, 4> terms;
         MYOP_UNROLL
         for (int k = 0; k < kOthers; k += 8) {
           const auto* weights = shared.weights[result] + k + 2 * t;
@@ -381,13 +382,13 @@ class PairWarp {
   std::array<SharedAddress, kPairs> other_products_;
   SharedAddress histogram_;
 
-  // Of the lane's owner. A warp's peak and total cover the pairs that it has weighed.
+  // Of the lane's owner. A warp's maximum and total cover the pairs that it has weighed.
   Locator<Block::kPass> locator_;
   Range window_;
   Softmax<float> softmax_{};
   float reference_ = 0;
-  float peak_ = -INFINITY;
+  float max_score_ = -INFINITY;
   float total_ = 0;
 };
 
-}  // namespace myop::kernels::tables
+}  // namespace myop::kernels::attention::tables

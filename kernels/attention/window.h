@@ -7,7 +7,7 @@
 #include "kernels/common/dtype.h"
 #include "kernels/common/indices.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 
 // [points, heads, channels] with consecutive channels. On CUDA a row is made of aligned groups of
 // kChannelGroup channels, and the last is padded with zeros.
@@ -25,7 +25,7 @@ struct HeadRows {
 
 // The CPU kernels trust the values of offsets, order and bins. The CUDA kernels check them.
 struct WindowAttentionArgs {
-  DType dtype;  // of q, k, v and out; the tables and log_sums have its accumulator type
+  DType dtype;  // of q, k, v and out; the tables and lse have its accumulator type
   int64_t points;
   int64_t heads;
   int64_t channels;
@@ -42,26 +42,23 @@ struct WindowAttentionArgs {
   bool wide_radius;    // double, or else float
   double radial_step;
   double scale;
-  void* out;        // [points, heads, channels]
-  void* log_sums;   // [heads, points] in window order: the logarithm of each softmax's denominator
-  void* workspace;  // CUDA only
+  void* out;  // [points, heads, channels]
+  void* lse;  // [heads, points] in window order: each softmax's logsumexp
 };
 
 // A null gradient is not wanted.
 struct WindowAttentionGradArgs {
-  WindowAttentionArgs forward;  // its out and log_sums are read
+  WindowAttentionArgs forward;  // its out and lse are read
   HeadRows grad_out;
   void* grad_q;
   void* grad_k;
   void* grad_v;
-  void* grad_table_q;  // [copies, table_length, 3, heads, channels] of zeros, for the caller to sum
+  void* grad_table_q;  // [partials, table_length, 3, heads, channels] of zeros, for the caller to sum
   void* grad_table_k;
   void* grad_table_v;
-  int64_t copies;
-  bool deterministic;  // on CUDA, whether each copy has a single writer
+  int64_t partials;
+  bool deterministic;  // on CUDA, whether each partial has a single writer
 };
-
-int64_t window_attention_workspace_bytes(Cuda cuda, const WindowAttentionArgs& args, bool backward);
 
 template <class Backend>
 void window_attention(Backend backend, const WindowAttentionArgs& args);
@@ -69,4 +66,4 @@ void window_attention(Backend backend, const WindowAttentionArgs& args);
 template <class Backend>
 void window_attention_backward(Backend backend, const WindowAttentionGradArgs& args);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

@@ -1,9 +1,9 @@
 // Window attention on the CPU. A task takes one head of some windows.
 
 #include "kernels/attention/window_walker_cpu.h"
-#include "kernels/common/parallel.h"
+#include "kernels/common/cpu/parallel.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 namespace {
 
 // What a point costs by itself, counted in pairs.
@@ -43,10 +43,10 @@ void for_each_part(const WindowAttentionArgs& args, int64_t parts, bool whole_wi
   });
 }
 
-// The greatest of the vectors that lie `stride` apart, from `scores` to `scores + last`. It goes from both
+// The maximum of the vectors that lie `stride` apart, from `scores` to `scores + last`. It goes from both
 // ends, so that no comparison waits for the one before.
 template <class A>
-MYOP_INLINE Vec<A> peak_of(const A* scores, int64_t last, int64_t stride) {
+MYOP_INLINE Vec<A> max_of_vectors(const A* scores, int64_t last, int64_t stride) {
   Vec<A> low = Vec<A>::loadu(scores);
   Vec<A> high = low;
   for (int64_t i = 0; 2 * i <= last; i += stride) {
@@ -59,21 +59,21 @@ MYOP_INLINE Vec<A> peak_of(const A* scores, int64_t last, int64_t stride) {
 // Turns the scores of `keys` keys and `queries` queries into exponentials. Each query's `share` then makes
 // them sum to 1. There must be room for the shares of whole vectors.
 template <class A>
-void exponentiate(const Matrix<A>& scores, int64_t keys, int64_t queries, A* shares, A* log_sums) {
+void exponentiate(const Matrix<A>& scores, int64_t keys, int64_t queries, A* shares, A* lse) {
   using V = Vec<A>;
   const int64_t stride = scores.stride();
   for (int64_t i = 0; i < queries; i += V::size()) {
     A* begin = scores[0] + i;
     const int64_t last = (keys - 1) * stride;
-    const V peak = peak_of(begin, last, stride);
+    const V max_score = max_of_vectors(begin, last, stride);
     V total(0);
     for (A* score = begin; score <= begin + last; score += stride) {
-      const V weights = exp_of_negative(V::loadu(score) - peak);
+      const V weights = exp_of_negative(V::loadu(score) - max_score);
       weights.store(score);
       total += weights;
     }
     (V(1) / total).store(shares + i);
-    (peak + log_of_positive(total)).store(log_sums + i, std::min<int64_t>(queries - i, V::size()));
+    (max_score + log_of_positive(total)).store(lse + i, std::min<int64_t>(queries - i, V::size()));
   }
 }
 
@@ -101,11 +101,11 @@ class Forward {
         weights[j * stride + i] += by_query.sum(i, rows) + by_key.sum(j, rows);
       });
     }
-    exponentiate(walker_.weights, walker_.size, count, shares_.data(), walker_.step_log_sums());
+    exponentiate(walker_.weights, walker_.size, count, shares_.data(), walker_.step_lse());
 
     results_.resize(count, args_.channels);
-    multiply<false>(results_.rows(), Factor<A>::transposed(walker_.weights), walker_.values.rows(), count,
-                    walker_.size);
+    gemm::small_gemm<false>(results_.rows(), gemm::StridedView<A>::transposed(walker_.weights),
+                            walker_.values.rows(), count, walker_.size);
     if (args_.table_v != nullptr) {
       walker_.table_v.clear_histograms(count);
       walker_.for_each_pair(
@@ -132,7 +132,7 @@ class Backward {
     grad_outs_.resize_to_zeros(kQueriesPerStep, args_.channels);
   }
 
-  void run(int64_t copy, int64_t begin, int64_t end) {
+  void run(int64_t partial, int64_t begin, int64_t end) {
     const auto rows = [&](const void* data) { return contiguous_rows(args_, data); };
     walker_.for_each_group(begin, end, [&](int64_t, int64_t size) {
       grad_keys_.resize_to_zeros(size, args_.channels);
@@ -144,9 +144,9 @@ class Backward {
                             [&] { step(); });
       finish_group(size);
     });
-    walker_.table_q.store_gradient(grads_.grad_table_q, copy);
-    walker_.table_k.store_gradient(grads_.grad_table_k, copy);
-    walker_.table_v.store_gradient(grads_.grad_table_v, copy);
+    walker_.table_q.store_gradient(grads_.grad_table_q, partial);
+    walker_.table_k.store_gradient(grads_.grad_table_k, partial);
+    walker_.table_v.store_gradient(grads_.grad_table_v, partial);
   }
 
  private:
@@ -160,15 +160,17 @@ class Backward {
     if (walker_.has_tables) fill_histograms();
 
     if (grads_.grad_k != nullptr)
-      multiply<true>(grad_keys_.rows(), Factor<A>::of(grad_scores_), walker_.queries.rows(), size, count);
+      gemm::small_gemm<true>(grad_keys_.rows(), gemm::StridedView<A>::of(grad_scores_),
+                             walker_.queries.rows(), size, count);
     if (grads_.grad_v != nullptr)
-      multiply<true>(grad_values_.rows(), Factor<A>::of(walker_.weights), grad_outs_.rows(), size, count);
+      gemm::small_gemm<true>(grad_values_.rows(), gemm::StridedView<A>::of(walker_.weights),
+                             grad_outs_.rows(), size, count);
     if (grads_.grad_table_q != nullptr) walker_.table_q.add_to_gradient(walker_.queries, count);
     if (grads_.grad_table_v != nullptr) walker_.table_v.add_to_gradient(grad_outs_, count);
     if (grads_.grad_q == nullptr) return;
     grad_queries_.resize(count, args_.channels);
-    multiply<false>(grad_queries_.rows(), Factor<A>::transposed(grad_scores_), walker_.keys.rows(), count,
-                    size);
+    gemm::small_gemm<false>(grad_queries_.rows(), gemm::StridedView<A>::transposed(grad_scores_),
+                            walker_.keys.rows(), count, size);
     walker_.table_q.add_rows_to(grad_queries_, count);
     walker_.store_step(grads_.grad_q, grad_queries_, [&](int64_t) { return static_cast<A>(args_.scale); });
   }
@@ -194,11 +196,11 @@ class Backward {
     const int64_t stride = grad_scores_.stride();
     const int64_t end = walker_.size * stride;
     for (int64_t first = 0; first < stride; first += V::size()) {
-      const V peak = peak_of(weights + first, end - stride, stride);
+      const V max_score = max_of_vectors(weights + first, end - stride, stride);
       V total(0);
       V weighted(0);
       for (int64_t i = first; i < end; i += stride) {
-        const V weight = exp_of_negative(V::loadu(weights + i) - peak);
+        const V weight = exp_of_negative(V::loadu(weights + i) - max_score);
         weight.store(weights + i);
         total += weight;
         weighted = multiply_add(weight, V::loadu(grads + i), weighted);
@@ -250,8 +252,8 @@ class Backward {
 template <>
 void window_attention(ThisCpu, const WindowAttentionArgs& args) {
   constexpr int64_t kPointsPerPart = 256;
-  constexpr int64_t kMostTasks = 128;
-  const int64_t parts = std::min(ceil_div(args.points, kPointsPerPart), ceil_div(kMostTasks, args.heads));
+  constexpr int64_t kMaxTasks = 128;
+  const int64_t parts = std::min(ceil_div(args.points, kPointsPerPart), ceil_div(kMaxTasks, args.heads));
   dispatch_floating(args.dtype, [&]<class T>() {
     for_each_part(args, parts, /*whole_windows=*/false,
                   [&](int64_t, int64_t head, int64_t begin, int64_t end) {
@@ -260,15 +262,15 @@ void window_attention(ThisCpu, const WindowAttentionArgs& args) {
   });
 }
 
-// Each part has its own copy of the tables' gradients, so the sums do not depend on the threads.
+// Each part has its own partial of the tables' gradients, so the sums do not depend on the threads.
 template <>
 void window_attention_backward(ThisCpu, const WindowAttentionGradArgs& args) {
   dispatch_floating(args.forward.dtype, [&]<class T>() {
-    for_each_part(args.forward, args.copies, /*whole_windows=*/true,
+    for_each_part(args.forward, args.partials, /*whole_windows=*/true,
                   [&](int64_t part, int64_t head, int64_t begin, int64_t end) {
                     Backward<Acc<T>>(args, head).run(part, begin, end);
                   });
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

@@ -3,14 +3,14 @@
 #include <numbers>
 
 #include "kernels/attention/tables_packing.cuh"
-#include "kernels/common/fail.cuh"
-#include "kernels/common/pack.cuh"
+#include "kernels/common/cuda/fail.cuh"
+#include "kernels/common/cuda/pack.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 namespace {
 
 // Tiles count positions in 32 bits. The pairs of a larger window would take years.
-constexpr int64_t kMostWindowPoints = int64_t{1} << 30;
+constexpr int64_t kMaxWindowPoints = int64_t{1} << 30;
 
 __device__ __forceinline__ void mark_window(Slot* slots, int64_t begin, int size, int first, int step) {
   for (int i = first; i < size; i += step) {
@@ -26,15 +26,15 @@ __device__ __forceinline__ void mark_windows(const WindowAttentionArgs& args, Sl
   } else if (window < args.windows) {
     begin = args.offsets[window];
     const int64_t end = min(args.offsets[window + 1], args.points);
-    if (end - begin > kMostWindowPoints) fail("myop::window_attention: a window has more than 2^30 points");
+    if (end - begin > kMaxWindowPoints) fail("myop::window_attention: a window has more than 2^30 points");
     size = static_cast<int>(end - begin);
   }
   // A thread marks a small window by itself, and the whole warp a larger one.
   constexpr int kSmall = 8;
   if (size <= kSmall) mark_window(slots, begin, size, 0, 1);
-  for (unsigned large = __ballot_sync(0xffffffff, size > kSmall); large != 0; large &= large - 1) {
+  for (unsigned large = __ballot_sync(kFullMask, size > kSmall); large != 0; large &= large - 1) {
     const int lane = __ffs(large) - 1;
-    mark_window(slots, __shfl_sync(0xffffffff, begin, lane), __shfl_sync(0xffffffff, size, lane),
+    mark_window(slots, __shfl_sync(kFullMask, begin, lane), __shfl_sync(kFullMask, size, lane),
                 threadIdx.x % kWarpSize, kWarpSize);
   }
 }
@@ -103,13 +103,13 @@ __global__ void describe_softmaxes_kernel(WindowAttentionArgs args, HeadRows gra
   sum_over_lanes(dot, lanes);
   if (position >= args.points || lane != 0) return;
   const int64_t index = head * args.points + position;
-  softmaxes[index] = {static_cast<const Acc<T>*>(args.log_sums)[index], dot[0]};
+  softmaxes[index] = {static_cast<const Acc<T>*>(args.lse)[index], dot[0]};
 }
 
 // A GPU that has them may still be running code that was compiled for an older one.
 bool has_tensor_cores() {
   cudaFuncAttributes attributes{};
-  cudaFuncGetAttributes(&attributes, prepare_kernel);
+  check(cudaFuncGetAttributes(&attributes, prepare_kernel));
   return attributes.ptxVersion >= 80;
 }
 
@@ -117,19 +117,19 @@ bool can_tile(const WindowAttentionArgs& args, const HeadRows& grad_out = {}) {
   const int64_t stride =
       std::max({args.q.point_stride, args.k.point_stride, args.v.point_stride, grad_out.point_stride});
   const int64_t tiles = ceil_div<int64_t>(args.points, kFragmentSize) * args.heads;
-  const int most_channels = args.table_length > 0 ? kMostTablesChannels : kMostPlainChannels;
-  return args.dtype != DType::kFloat64 && args.channels <= most_channels &&
-         std::max({args.points, tiles, stride}) < kMostTiledCount && has_tensor_cores();
+  const int max_channels = args.table_length > 0 ? kMaxTablesChannels : kMaxPlainChannels;
+  return args.dtype != DType::kFloat64 && args.channels <= max_channels &&
+         std::max({args.points, tiles, stride}) < kMaxTiledCount && has_tensor_cores();
 }
 
-// Byte offsets. The slots come first.
-struct Workspace {
+// Byte offsets in one block, since each allocation shows in a small call. The slots come first.
+struct ScratchLayout {
   int64_t places;
   int64_t packed_tables;
   int64_t softmaxes;
   int64_t size;
 
-  Workspace(const WindowAttentionArgs& args, bool backward) {
+  ScratchLayout(const WindowAttentionArgs& args, bool backward) {
     constexpr int64_t kLineBytes = 128;
     const bool has_tables = args.table_length > 0;
     const int64_t softmax_bytes =
@@ -143,9 +143,9 @@ struct Workspace {
 };
 
 // Fills the workspace, and returns the arguments of the forward pass.
-PassArgs prepare(Cuda cuda, const WindowAttentionArgs& args, bool tiled) {
-  const Workspace layout(args, /*backward=*/false);
-  auto* workspace = static_cast<std::byte*>(args.workspace);
+PassArgs prepare(Cuda cuda, const WindowAttentionArgs& args, bool tiled, bool backward) {
+  const ScratchLayout layout(args, backward);
+  auto* workspace = cuda.workspace.take<std::byte>(layout.size);
   const int64_t packed_size = tiled ? tables::packed_size(args) : 0;
   const Preparation work{
       .slots = reinterpret_cast<Slot*>(workspace),
@@ -177,8 +177,8 @@ PassArgs prepare(Cuda cuda, const WindowAttentionArgs& args, bool tiled) {
           .own_tables = {args.table_q, args.table_v},
           .other_tables = {args.table_k},
           .results = {args.out},
-          .copies = 1,
-          .log_sums = args.log_sums,
+          .partials = 1,
+          .lse = args.lse,
           .softmaxes = workspace + layout.softmaxes,
           .packed_tables = work.packed_tables};
 }
@@ -215,23 +215,19 @@ void describe_softmaxes(Cuda cuda, const WindowAttentionGradArgs& args, const Pa
 
 }  // namespace
 
-int64_t window_attention_workspace_bytes(Cuda, const WindowAttentionArgs& args, bool backward) {
-  return Workspace(args, backward).size;
-}
-
 template <>
 void window_attention(Cuda cuda, const WindowAttentionArgs& args) {
   const bool tiled = can_tile(args);
-  run_pass(cuda, prepare(cuda, args, tiled), tiled);
+  run_pass(cuda, prepare(cuda, args, tiled, /*backward=*/false), tiled);
 }
 
 template <>
 void window_attention_backward(Cuda cuda, const WindowAttentionGradArgs& args) {
   const WindowAttentionArgs& forward = args.forward;
   const bool tiled = can_tile(forward, args.grad_out);
-  PassArgs pass = prepare(cuda, forward, tiled);
+  PassArgs pass = prepare(cuda, forward, tiled, /*backward=*/true);
   describe_softmaxes(cuda, args, pass);
-  pass.copies = args.copies;
+  pass.partials = args.partials;
   pass.deterministic = args.deterministic;
 
   pass.pass = Pass::kQuery;
@@ -248,4 +244,4 @@ void window_attention_backward(Cuda cuda, const WindowAttentionGradArgs& args) {
   run_pass(cuda, pass, tiled);
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "kernels/attention/window_pass.cuh"
-#include "kernels/common/warp.cuh"
+#include "kernels/common/cuda/warp.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 namespace {
 
 // A longer row is covered in several sweeps, each of which scores the pairs again.
@@ -15,13 +15,13 @@ constexpr int kChannelsPerLane = 4;
 template <class A>
 __device__ __forceinline__ A warp_maximum(A value) {
   for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
-    value = fmax(value, __shfl_xor_sync(0xffffffff, value, distance));
+    value = fmax(value, __shfl_xor_sync(kFullMask, value, distance));
   }
   return value;
 }
 
 template <class T, Pass kPass>
-class Sweep {
+class GeneralPass {
   using A = Acc<T>;
   static constexpr bool kKey = kPass == Pass::kKey;
 
@@ -33,12 +33,12 @@ class Sweep {
   };
 
  public:
-  __device__ __forceinline__ Sweep(const PassArgs& args, int64_t position, int64_t head, int64_t copy,
-                                   int64_t first_channel)
+  __device__ __forceinline__ GeneralPass(const PassArgs& args, int64_t position, int64_t head,
+                                         int64_t partial, int64_t first_channel)
       : args_(args),
         position_(position),
         head_(head),
-        copy_start_(copy * args.geometry.length * 3 * args.heads * args.channels),
+        copy_start_(partial * args.geometry.length * 3 * args.heads * args.channels),
         first_channel_(first_channel + threadIdx.x % kWarpSize),
         slot_(args.slots[position]),
         locator_(args.places ? args.places[position] : Place{}, args.geometry.length) {}
@@ -49,10 +49,10 @@ class Sweep {
       const int64_t other = start + threadIdx.x % kWarpSize;
       const Pair mine = weigh(min(other, end - 1), other < end);
       for (int lane = 0; lane < min(end - start, int64_t{kWarpSize}); ++lane) {
-        add({from_lane(mine.point, lane),
-             {from_lane(mine.rows[0], lane), from_lane(mine.rows[1], lane), from_lane(mine.rows[2], lane)},
-             from_lane(mine.weight, lane),
-             from_lane(mine.grad, lane)});
+        add({shuffle(mine.point, lane),
+             {shuffle(mine.rows[0], lane), shuffle(mine.rows[1], lane), shuffle(mine.rows[2], lane)},
+             shuffle(mine.weight, lane),
+             shuffle(mine.grad, lane)});
       }
     }
     store();
@@ -103,17 +103,17 @@ class Sweep {
     }
     const A logit = score(pair);
     if constexpr (kPass == Pass::kForward) {
-      const A peak = warp_maximum(fmax(peak_, logit));
-      const A decay = exp(peak_ - peak);
-      peak_ = peak;
-      pair.weight = real ? exp(logit - peak) : 0;
+      const A max_score = warp_maximum(fmax(max_score_, logit));
+      const A decay = exp(max_score_ - max_score);
+      max_score_ = max_score;
+      pair.weight = real ? exp(logit - max_score) : 0;
       total_[0] = total_[0] * decay + pair.weight;
       MYOP_UNROLL
       for (A& sum : sums_[0]) sum *= decay;
     } else {
       const Softmax<A> softmax = args_.softmax_at<A>(head_, kKey ? position : position_);
-      pair.weight = exp(logit - softmax.log_sum);
-      pair.grad = pair.weight * (query_side_dot(1, pair) - softmax.mean_grad);
+      pair.weight = exp(logit - softmax.lse);
+      pair.grad = pair.weight * (query_side_dot(1, pair) - softmax.delta);
     }
     return pair;
   }
@@ -153,7 +153,7 @@ class Sweep {
       sum_over_lanes(total_, kWarpSize);
       divisor = total_[0];
       if (first_channel_ == 0)
-        static_cast<A*>(args_.log_sums)[head_ * args_.points + position_] = peak_ + log(divisor);
+        static_cast<A*>(args_.lse)[head_ * args_.points + position_] = max_score_ + log(divisor);
     }
     MYOP_UNROLL
     for (int i = 0; i < (kKey ? 2 : 1) * kChannelsPerLane; ++i) {
@@ -173,7 +173,7 @@ class Sweep {
   Slot slot_;
   Locator<kPass> locator_;
   std::array<std::array<A, kChannelsPerLane>, 2> sums_{};
-  A peak_ = std::numeric_limits<A>::lowest();
+  A max_score_ = std::numeric_limits<A>::lowest();
   std::array<A, 1> total_{};
 };
 
@@ -185,7 +185,7 @@ __global__ void __launch_bounds__(kBlockSize)
   if (head >= args.heads) return;
   for (int64_t position = worker; position < args.points; position += workers) {
     for (int64_t channel = 0; channel < args.channels; channel += kChannelsPerLane * kWarpSize) {
-      Sweep<T, kPass>(args, position, head, worker % args.copies, channel).run();
+      GeneralPass<T, kPass>(args, position, head, worker % args.partials, channel).run();
     }
   }
 }
@@ -202,4 +202,4 @@ void run_general_pass(Cuda cuda, const PassArgs& args) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

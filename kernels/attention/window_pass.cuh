@@ -8,10 +8,10 @@
 
 #include "kernels/attention/relative_math.h"
 #include "kernels/attention/window.h"
-#include "kernels/common/launch.cuh"
+#include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/scalar.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 
 enum class Pass { kForward, kQuery, kKey };
 
@@ -43,8 +43,8 @@ __device__ __forceinline__ Place load_place(const Place* from) {
 // What the backward passes know of a query's softmax.
 template <class A>
 struct alignas(2 * sizeof(A)) Softmax {
-  A log_sum;
-  A mean_grad;  // the weighted mean of the gradients to its weights, which is grad_out . out
+  A lse;
+  A delta;  // the weighted mean of the gradients to its weights, which is grad_out . out
 };
 
 enum class ThirdAxis { kLinear, kRadial, kWideRadial };
@@ -81,9 +81,9 @@ struct PassArgs {
   std::array<const void*, 2> other_tables;
   std::array<void*, 2> results;
   std::array<void*, 2> table_grads;
-  int64_t copies;
+  int64_t partials;
   bool deterministic;
-  void* log_sums;         // [heads, points], written by the forward pass
+  void* lse;              // [heads, points], written by the forward pass
   const void* softmaxes;  // [heads, points], read by the other two
   const float4* packed_tables;
 
@@ -94,9 +94,9 @@ struct PassArgs {
     return {two.x, two.y};
   }
 
-  // How many blocks or warps share `jobs` jobs of one head. Worker w adds to copy w % copies.
+  // How many blocks or warps share `jobs` jobs of one head. Worker w adds to partial w % partials.
   int64_t workers(int64_t jobs) const {
-    return deterministic && (table_grads[0] || table_grads[1]) ? std::min(jobs, copies) : jobs;
+    return deterministic && (table_grads[0] || table_grads[1]) ? std::min(jobs, partials) : jobs;
   }
 };
 
@@ -147,9 +147,9 @@ void dispatch_pass(Pass pass, const Body& body) {
 }
 
 // The kernels. The first two work on tiles with tensor cores, and count points in 32 bits.
-constexpr int kMostPlainChannels = 128;
-constexpr int kMostTablesChannels = 64;
-constexpr int64_t kMostTiledCount = int64_t{1} << 30;
+constexpr int kMaxPlainChannels = 128;
+constexpr int kMaxTablesChannels = 64;
+constexpr int64_t kMaxTiledCount = int64_t{1} << 30;
 
 void run_plain_pass(Cuda cuda, const PassArgs& args);
 
@@ -158,4 +158,4 @@ void run_tables_pass(Cuda cuda, const PassArgs& args);
 
 void run_general_pass(Cuda cuda, const PassArgs& args);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

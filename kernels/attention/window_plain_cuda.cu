@@ -6,7 +6,7 @@
 
 #include "kernels/attention/window_tile.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 namespace {
 
 constexpr int kWarpsPerBlock = 4;
@@ -14,17 +14,17 @@ constexpr int kWarpsPerBlock = 4;
 // A row of a fragment lies in four neighbouring lanes.
 template <class Combine>
 __device__ __forceinline__ float reduce_row(float value, const Combine& combine) {
-  value = combine(value, __shfl_xor_sync(0xffffffff, value, 1));
-  return combine(value, __shfl_xor_sync(0xffffffff, value, 2));
+  value = combine(value, __shfl_xor_sync(kFullMask, value, 1));
+  return combine(value, __shfl_xor_sync(kFullMask, value, 2));
 }
 
-template <class T, int kDepth, Pass kPass>
+template <class T, int kHeadTiles, Pass kPass>
 class PlainTile {
   static constexpr int kResults = kPass == Pass::kKey ? 2 : 1;
-  using Rows = std::array<Fragment<T>, kDepth>;
-  using Sums = std::array<Fragment<float>, kDepth>;
+  using Rows = std::array<Fragment<T>, kHeadTiles>;
+  using Sums = std::array<Fragment<float>, kHeadTiles>;
   using Points = std::array<uint32_t, 2>;
-  using Reader = RowReader<T, kDepth>;
+  using Reader = RowReader<T, kHeadTiles>;
 
  public:
   __device__ __forceinline__ PlainTile(const PassArgs& args, int first, int head, Range owners)
@@ -66,9 +66,9 @@ class PlainTile {
   __device__ __forceinline__ bool sums_are_finite() const {
     bool finite = true;
     MYOP_UNROLL
-    for (int i = 0; i < kResults * kDepth * 2; ++i)
-      finite &= is_finite(sums_[i / 2 / kDepth][i / 2 % kDepth][i % 2]);
-    return __all_sync(0xffffffff, finite);
+    for (int i = 0; i < kResults * kHeadTiles * 2; ++i)
+      finite &= is_finite(sums_[i / 2 / kHeadTiles][i / 2 % kHeadTiles][i % 2]);
+    return __all_sync(kFullMask, finite);
   }
 
   __device__ __forceinline__ void store() const {
@@ -77,15 +77,15 @@ class PlainTile {
       const float total = kPass == Pass::kForward ? reduce_row(totals_[half], std::plus<float>()) : 0;
       if (!owners_.holds(fragment_row(half))) continue;
       if (kPass == Pass::kForward && fragment_column() == 0) {
-        static_cast<float*>(args_.log_sums)[head_ * args_.points + first_ + fragment_row(half)] =
-            (peaks_[half] + __log2f(total)) * kLn2;
+        static_cast<float*>(args_.lse)[head_ * args_.points + first_ + fragment_row(half)] =
+            (max_scores_[half] + __log2f(total)) * kLn2;
       }
       const float factor = kPass == Pass::kForward ? __fdividef(1, total) : static_cast<float>(args_.scale);
       MYOP_UNROLL
       for (int result = 0; result < kResults; ++result) {
         if (args_.results[result] == nullptr) continue;
         MYOP_UNROLL
-        for (int d = 0; d < kDepth; ++d) {
+        for (int d = 0; d < kHeadTiles; ++d) {
           store_quad<T>(args_, args_.results[result], own_points_[half], head_,
                         d * kFragmentSize + fragment_column(),
                         scaled(sums_[result][d][half], result == 0 ? factor : 1));
@@ -120,7 +120,7 @@ class PlainTile {
   static __device__ __forceinline__ Fragment<float> dot(const Rows& own, const Rows& others) {
     Fragment<float> dots{};
     MYOP_UNROLL
-    for (int d = 0; d < kDepth; ++d) multiply_add(dots, own[d], others[d]);
+    for (int d = 0; d < kHeadTiles; ++d) multiply_add(dots, own[d], others[d]);
     return dots;
   }
 
@@ -128,7 +128,7 @@ class PlainTile {
                                                       const Rows& others) {
     const Fragment<T> factors{narrow<T>(weights[0]), narrow<T>(weights[1])};
     MYOP_UNROLL
-    for (int d = 0; d < kDepth; ++d) {
+    for (int d = 0; d < kHeadTiles; ++d) {
       const Fragment<T> columns = transposed(others[d]);
       if constexpr (std::is_same_v<T, float>) {
         Fragment<float> terms{};
@@ -150,31 +150,32 @@ class PlainTile {
     return scores;
   }
 
-  // One step of the online softmax (Milakov and Gimelshein 2018). The peaks may lag a little behind the true
-  // maxima, so that most steps need not exchange them or rescale the sums.
+  // One step of the online softmax (Milakov and Gimelshein 2018). The running maxima may lag a little behind
+  // the true ones, so that most steps need not exchange them or rescale the sums.
   __device__ __forceinline__ void step_forward(int start, bool masked, const Rows& keys, const Rows& values) {
-    constexpr float kMostLag = 8;
+    constexpr float kMaxLag = 8;
     Fragment<float> weights = score(keys);
     if (masked) mask(weights, start, -INFINITY);
-    const auto peak_of = [&](int half) {
+    const auto max_of_vectors = [&](int half) {
       return fmaxf(fmaxf(weights[half][0], weights[half][1]), fmaxf(weights[half][2], weights[half][3]));
     };
-    if (__any_sync(0xffffffff, fmaxf(peak_of(0) - peaks_[0], peak_of(1) - peaks_[1]) > kMostLag)) {
+    if (__any_sync(kFullMask,
+                   fmaxf(max_of_vectors(0) - max_scores_[0], max_of_vectors(1) - max_scores_[1]) > kMaxLag)) {
       MYOP_UNROLL
       for (int half = 0; half < 2; ++half) {
-        const float peak =
-            reduce_row(fmaxf(peaks_[half], peak_of(half)), [](float a, float b) { return fmaxf(a, b); });
-        const float decay = power_of_two(peaks_[half] - peak);
-        peaks_[half] = peak;
+        const float max_score = reduce_row(fmaxf(max_scores_[half], max_of_vectors(half)),
+                                           [](float a, float b) { return fmaxf(a, b); });
+        const float decay = ptx::ex2(max_scores_[half] - max_score);
+        max_scores_[half] = max_score;
         totals_[half] *= decay;
         MYOP_UNROLL
-        for (int d = 0; d < kDepth; ++d) sums_[0][d][half] = scaled(sums_[0][d][half], decay);
+        for (int d = 0; d < kHeadTiles; ++d) sums_[0][d][half] = scaled(sums_[0][d][half], decay);
       }
     }
     MYOP_UNROLL
     for (int i = 0; i < 8; ++i) {
       float& weight = weights[i / 4][i % 4];
-      weight = power_of_two(weight - peaks_[i / 4]);
+      weight = ptx::ex2(weight - max_scores_[i / 4]);
       totals_[i / 4] += weight;
     }
     add_weighted(sums_[0], weights, values);
@@ -192,8 +193,8 @@ class PlainTile {
       MYOP_UNROLL
       for (int half = 0; half < 2; ++half) {
         const Softmax<float>& softmax = kPass == Pass::kKey ? column : softmaxes_[half];
-        weights[half][i] = power_of_two(weights[half][i] - softmax.log_sum * kLog2E);
-        grads[half][i] = weights[half][i] * (grads[half][i] - softmax.mean_grad);
+        weights[half][i] = ptx::ex2(weights[half][i] - softmax.lse * kLog2E);
+        grads[half][i] = weights[half][i] * (grads[half][i] - softmax.delta);
       }
     }
     if (masked) {
@@ -215,7 +216,7 @@ class PlainTile {
   std::array<Rows, 2> own_;
   std::array<Sums, kResults> sums_{};
   std::array<Softmax<float>, 2> softmaxes_{};
-  std::array<float, 2> peaks_{-FLT_MAX, -FLT_MAX};
+  std::array<float, 2> max_scores_{-FLT_MAX, -FLT_MAX};
   std::array<float, 2> totals_{};
 };
 
@@ -225,8 +226,8 @@ constexpr int resident_blocks(int quad_words, Pass pass) {
   return quad_words == 4 ? (pass == Pass::kForward ? 5 : 4) : 1;
 }
 
-template <class T, int kDepth, Pass kPass>
-__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, resident_blocks(kDepth * sizeof(T), kPass))
+template <class T, int kHeadTiles, Pass kPass>
+__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, resident_blocks(kHeadTiles * sizeof(T), kPass))
     plain_pass_kernel(const __grid_constant__ PassArgs args, Divisor<int32_t> heads) {
   // Neighbouring warps take neighbouring heads, which share cache lines.
   const int job = uniform(blockIdx.x * kWarpsPerBlock + threadIdx.x / kWarpSize);
@@ -234,7 +235,7 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, resident_blocks(kDe
   const int first = heads.divide(job) * kFragmentSize;
   if (first >= args.points) return;
   attend_to_tile<kFragmentSize>(args, first, [&](const Part& part) {
-    PlainTile<T, kDepth, kPass> tile(args, part.first, head, part.owners);
+    PlainTile<T, kHeadTiles, kPass> tile(args, part.first, head, part.owners);
     tile.attend(part.others);
     if (part.may_refuse && !tile.sums_are_finite()) return false;
     tile.store();
@@ -247,10 +248,10 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, resident_blocks(kDe
 void run_plain_pass(Cuda cuda, const PassArgs& args) {
   const unsigned blocks =
       blocks_for(ceil_div<int64_t>(args.points, kFragmentSize) * args.heads, kWarpsPerBlock);
-  dispatch_tiled<kMostPlainChannels>(args, [&]<class T, int kDepth, Pass kPass>() {
-    plain_pass_kernel<T, kDepth, kPass>
+  dispatch_tiled<kMaxPlainChannels>(args, [&]<class T, int kHeadTiles, Pass kPass>() {
+    plain_pass_kernel<T, kHeadTiles, kPass>
         <<<blocks, kWarpsPerBlock * kWarpSize, 0, cuda.stream>>>(args, Divisor<int32_t>(args.heads));
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

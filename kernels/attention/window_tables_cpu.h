@@ -6,9 +6,9 @@
 
 #include "kernels/attention/relative_math.h"
 #include "kernels/attention/window.h"
-#include "kernels/common/matrix.h"
+#include "kernels/gemm/microkernel_cpu.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 inline namespace CPU_CAPABILITY {
 
 constexpr int kQueriesPerStep = 48;
@@ -29,14 +29,14 @@ class PairLocator {
     radii_.resize(1, padded);
     wide_radii_.resize(1, padded);
     for (int axis = 0; axis < 3; ++axis) {
-      copy(bins_[axis], size,
-           [&](int64_t j) { return static_cast<int32_t>(args_.bins[3 * points[j] + axis]); });
+      partial(bins_[axis], size,
+              [&](int64_t j) { return static_cast<int32_t>(args_.bins[3 * points[j] + axis]); });
     }
     if (args_.radius != nullptr && args_.wide_radius) {
-      copy(wide_radii_[0], size,
-           [&](int64_t j) { return static_cast<const double*>(args_.radius)[points[j]]; });
+      partial(wide_radii_[0], size,
+              [&](int64_t j) { return static_cast<const double*>(args_.radius)[points[j]]; });
     } else if (args_.radius != nullptr) {
-      copy(radii_[0], size, [&](int64_t j) { return static_cast<const float*>(args_.radius)[points[j]]; });
+      partial(radii_[0], size, [&](int64_t j) { return static_cast<const float*>(args_.radius)[points[j]]; });
     }
   }
 
@@ -63,7 +63,7 @@ class PairLocator {
   using KeyRows = std::array<std::array<int32_t, kQueriesAtOnce>, 3>;
 
   template <class Value, class Source>
-  static void copy(Value* to, int64_t size, const Source& source) {
+  static void partial(Value* to, int64_t size, const Source& source) {
     for (int64_t j = 0; j < size; ++j) to[j] = source(j);
     std::fill_n(to + size, kQueriesAtOnce - 1, to[size - 1]);
   }
@@ -136,7 +136,8 @@ class HeadTable {
   PerRow<A> multiply_with(const Matrix<A>& points, int64_t count) {
     if (present_) {
       products_.resize(count, count_);
-      multiply<false>(products_.rows(), Factor<A>::of(points), columns_.rows(), count, args_.channels);
+      gemm::small_gemm<false>(products_.rows(), gemm::StridedView<A>::of(points), columns_.rows(), count,
+                              args_.channels);
     } else {
       products_.resize_to_zeros(count, count_);
     }
@@ -149,17 +150,19 @@ class HeadTable {
 
   // Each point's result gains the table's rows, weighted by its histogram.
   void add_rows_to(const Matrix<A>& results, int64_t count) const {
-    if (present_) multiply<true>(results.rows(), Factor<A>::of(histograms_), rows_.rows(), count, count_);
+    if (present_)
+      gemm::small_gemm<true>(results.rows(), gemm::StridedView<A>::of(histograms_), rows_.rows(), count,
+                             count_);
   }
 
   void add_to_gradient(const Matrix<A>& points, int64_t count) {
-    multiply<true>(gradient_columns_.rows(), Factor<A>::transposed(points), histograms_.rows(),
-                   args_.channels, count);
+    gemm::small_gemm<true>(gradient_columns_.rows(), gemm::StridedView<A>::transposed(points),
+                           histograms_.rows(), args_.channels, count);
   }
 
-  void store_gradient(void* copies, int64_t copy) const {
-    for (int64_t row = 0; copies != nullptr && row < count_; ++row) {
-      A* to = static_cast<A*>(copies) + row_start(copy * count_ + row);
+  void store_gradient(void* partials, int64_t partial) const {
+    for (int64_t row = 0; partials != nullptr && row < count_; ++row) {
+      A* to = static_cast<A*>(partials) + row_start(partial * count_ + row);
       for (int64_t c = 0; c < args_.channels; ++c) to[c] = gradient_columns_[c][row];
     }
   }
@@ -176,4 +179,4 @@ class HeadTable {
 };
 
 }  // namespace CPU_CAPABILITY
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

@@ -9,23 +9,23 @@
 #include "kernels/attention/tables_others.cuh"
 #include "kernels/attention/tables_pairs.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 namespace {
 
 using namespace tables;
 
 // As many as the shared memory of the largest GPUs holds, with tables of the usual length.
-constexpr int resident_blocks(int depth, Pass pass) {
-  if (pass == Pass::kForward) return depth == 1 ? 3 : 2;
-  return depth == 1 || (depth == 2 && pass == Pass::kKey) ? 2 : 1;
+constexpr int resident_blocks(int tiles, Pass pass) {
+  if (pass == Pass::kForward) return tiles == 1 ? 3 : 2;
+  return tiles == 1 || (tiles == 2 && pass == Pass::kKey) ? 2 : 1;
 }
 
-template <class T, int kDepth, Pass kPass>
-__global__ void __launch_bounds__(kThreads, resident_blocks(kDepth, kPass))
+template <class T, int kHeadTiles, Pass kPass>
+__global__ void __launch_bounds__(kThreads, resident_blocks(kHeadTiles, kPass))
     tables_pass_kernel(const __grid_constant__ PassArgs args, const __grid_constant__ Layout layout) {
   const auto attend = [&](const Part& part) {
     const auto new_block = [&] {
-      return Block<T, kDepth, kPass>{args, layout, part.first, part.owners, part.others};
+      return Block<T, kHeadTiles, kPass>{args, layout, part.first, part.owners, part.others};
     };
     if (const auto block = new_block(); block.warp < kPairWarps) {
       PairWarp(block).run();
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kDepth, kPass))
     if (__syncthreads_or(part.may_refuse && !sums_are_finite(block))) return false;
     store_results(block);
     if constexpr (kPass != Pass::kForward)
-      add_table_grads(block, blockIdx.x % static_cast<unsigned>(args.copies));
+      add_table_grads(block, blockIdx.x % static_cast<unsigned>(args.partials));
     if (part.owners.end < kOwners) __syncthreads();
     return true;
   };
@@ -52,30 +52,30 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kDepth, kPass))
   }
 }
 
-template <int kDepth, Pass kPass>
+template <int kHeadTiles, Pass kPass>
 int shared_bytes(const PassArgs& args) {
-  return sizeof(Shared<kDepth, kPass>) + Layout(args).size * sizeof(float);
+  return sizeof(Shared<kHeadTiles, kPass>) + Layout(args).size * sizeof(float);
 }
 
 }  // namespace
 
 bool tables_pass_fits(const PassArgs& args) {
-  constexpr int64_t kMostGridRows = 65535;
-  if (args.geometry.length > kMostLength || args.heads > kMostGridRows) return false;
+  constexpr int64_t kMaxGridRows = 65535;
+  if (args.geometry.length > kMaxLength || args.heads > kMaxGridRows) return false;
   int bytes = 0;
-  dispatch_tiled<kMostTablesChannels>(
-      args, [&]<class, int kDepth, Pass kPass>() { bytes = shared_bytes<kDepth, kPass>(args); });
+  dispatch_tiled<kMaxTablesChannels>(
+      args, [&]<class, int kHeadTiles, Pass kPass>() { bytes = shared_bytes<kHeadTiles, kPass>(args); });
   return bytes <= shared_memory_limit();
 }
 
 void run_tables_pass(Cuda cuda, const PassArgs& args) {
   // Blocks that run together have the same head, so its tables stay in the caches.
   const dim3 blocks(args.workers(ceil_div<int64_t>(args.points, kOwners)), args.heads);
-  dispatch_tiled<kMostTablesChannels>(args, [&]<class T, int kDepth, Pass kPass>() {
-    const auto kernel = tables_pass_kernel<T, kDepth, kPass>;
-    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_memory_limit());
-    kernel<<<blocks, kThreads, shared_bytes<kDepth, kPass>(args), cuda.stream>>>(args, Layout(args));
+  dispatch_tiled<kMaxTablesChannels>(args, [&]<class T, int kHeadTiles, Pass kPass>() {
+    const auto kernel = tables_pass_kernel<T, kHeadTiles, kPass>;
+    allow_shared_memory(kernel, shared_memory_limit());
+    kernel<<<blocks, kThreads, shared_bytes<kHeadTiles, kPass>(args), cuda.stream>>>(args, Layout(args));
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

@@ -5,24 +5,27 @@
 #include <numbers>
 
 #include "kernels/attention/window_pass.cuh"
-#include "kernels/common/fragment.cuh"
-#include "kernels/common/pack.cuh"
+#include "kernels/common/cuda/pack.cuh"
+#include "kernels/gemm/fragment.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
+
+using gemm::Fragment;
+using gemm::fragment_column;
+using gemm::fragment_row;
+using gemm::kFragmentSize;
+using gemm::MmaAccumulator;
+using gemm::narrow;
+using gemm::Quad;
+using gemm::Tf32x3;
 
 // Scores are kept in base 2, whose exponential is one instruction.
 constexpr float kLog2E = std::numbers::log2e_v<float>;
 constexpr float kLn2 = std::numbers::ln2_v<float>;
 
-__device__ __forceinline__ float power_of_two(float exponent) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-  return result;
-}
-
 // Tells the compiler that all lanes agree, so that it can use uniform registers and branches.
 __device__ __forceinline__ int uniform(int value) {
-  return __shfl_sync(0xffffffff, value, 0);
+  return __shfl_sync(kFullMask, value, 0);
 }
 
 // Positions are relative to the tile's first.
@@ -51,15 +54,16 @@ __device__ __forceinline__ void attend_to_tile(const PassArgs& args, int first, 
   constexpr int kWholeTile = -1;
   for (int next = kWholeTile; next < kSize;) {
     // Whatever the compiler moved out of this loop, which hardly ever repeats, would take registers.
-    asm volatile("" : "+r"(first), "+r"(next));
+    ptx::opaque(first);
+    ptx::opaque(next);
     const int count = min(static_cast<int>(args.points) - first, kSize);
     const int begin = max(next, 0);
     // One load serves both ends of the tile, and brings the owners' points into L1.
     const int own = min(static_cast<int>(threadIdx.x % kSize), count - 1);
     const int2 window = __ldg(reinterpret_cast<const int2*>(&args.slots[first + own].before));
-    const int window_end = __shfl_sync(kEveryLane, own + window.y, begin);
-    const int tile_end = __shfl_sync(kEveryLane, own + window.y, kSize - 1);
-    const Range others{__shfl_sync(kEveryLane, own - window.x, begin),
+    const int window_end = __shfl_sync(kFullMask, own + window.y, begin);
+    const int tile_end = __shfl_sync(kFullMask, own + window.y, kSize - 1);
+    const Range others{__shfl_sync(kFullMask, own - window.x, begin),
                        next == kWholeTile ? tile_end : window_end};
     const Range owners{begin, min(count, others.end)};
     const bool done = attend(Part{first, owners, others, window_end < owners.end});
@@ -68,7 +72,7 @@ __device__ __forceinline__ void attend_to_tile(const PassArgs& args, int first, 
 }
 
 // Reads one head of an input: a lane's four channels of every sixteen, and zeros past a row's end.
-template <class T, int kDepth>
+template <class T, int kHeadTiles>
 class RowReader {
   using Word = Bits<sizeof(Quad<T>)>;
 
@@ -78,14 +82,14 @@ class RowReader {
         stride_(static_cast<uint32_t>(input.point_stride * sizeof(T))),
         channels_left_(static_cast<int>(args.channels) - fragment_column()) {
     // Keeps the compiler from working out the start again for every row.
-    asm volatile("" : "+l"(start_));
+    ptx::opaque(start_);
   }
 
-  __device__ __forceinline__ std::array<Quad<T>, kDepth> row(uint32_t point) const {
+  __device__ __forceinline__ std::array<Quad<T>, kHeadTiles> row(uint32_t point) const {
     const auto* words = reinterpret_cast<const Word*>(start_ + uint64_t{point} * stride_);
-    std::array<Quad<T>, kDepth> quads;
+    std::array<Quad<T>, kHeadTiles> quads;
     MYOP_UNROLL
-    for (int d = 0; d < kDepth; ++d) {
+    for (int d = 0; d < kHeadTiles; ++d) {
       Word word{};
       if (d * kFragmentSize < channels_left_) word = __ldg(words + d * kFragmentSize / 4);
       memcpy(&quads[d], &word, sizeof(word));
@@ -94,12 +98,12 @@ class RowReader {
   }
 
   // Sixteen rows, of which the lane has those of `points`.
-  __device__ __forceinline__ std::array<Fragment<T>, kDepth> fragments(
+  __device__ __forceinline__ std::array<Fragment<T>, kHeadTiles> fragments(
       const std::array<uint32_t, 2>& points) const {
     const std::array rows{row(points[0]), row(points[1])};
-    std::array<Fragment<T>, kDepth> fragments;
+    std::array<Fragment<T>, kHeadTiles> fragments;
     MYOP_UNROLL
-    for (int d = 0; d < kDepth; ++d) fragments[d] = {rows[0][d], rows[1][d]};
+    for (int d = 0; d < kHeadTiles; ++d) fragments[d] = {rows[0][d], rows[1][d]};
     return fragments;
   }
 
@@ -129,21 +133,22 @@ __device__ __forceinline__ void store_quad(const PassArgs& args, void* result, u
 }
 
 // How many fragments cover a row: a power of two.
-constexpr int tiled_depth(int64_t channels) {
+constexpr int head_tiles(int64_t channels) {
   return static_cast<int>(std::bit_ceil(static_cast<uint32_t>(ceil_div<int64_t>(channels, kFragmentSize))));
 }
 
 // Calls `body`, a lambda of the form []<class T, int kDepth, Pass kPass>() {...}.
-template <int kMostChannels, class Body>
+template <int kMaxChannels, class Body>
 void dispatch_tiled(const PassArgs& args, const Body& body) {
   dispatch_floating(args.dtype, [&]<class T>() {
     if constexpr (!std::is_same_v<T, double>) {
       dispatch_pass(args.pass, [&]<Pass kPass>() {
-        dispatch_width<tiled_depth(kMostChannels)>(
-            tiled_depth(args.channels), [&]<int kDepth>() { body.template operator()<T, kDepth, kPass>(); });
+        dispatch_width<head_tiles(kMaxChannels)>(head_tiles(args.channels), [&]<int kHeadTiles>() {
+          body.template operator()<T, kHeadTiles, kPass>();
+        });
       });
     }
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

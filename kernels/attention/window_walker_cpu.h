@@ -1,5 +1,5 @@
 // The CPU's way through the windows, in both directions. It copies one head of a group of points into scratch
-// matrices, and takes its queries a few at a time through small matrix products. Scores are [key][query], so
+// matrices, and takes its queries a few at a time through small GEMMs. Scores are [key][query], so
 // that the softmax has a query in each lane.
 //
 // A group is one window. Without tables it may be several small ones, which would each leave most lanes idle,
@@ -12,7 +12,7 @@
 
 #include "kernels/attention/window_tables_cpu.h"
 
-namespace myop::kernels {
+namespace myop::kernels::attention {
 inline namespace CPU_CAPABILITY {
 
 inline HeadRows contiguous_rows(const WindowAttentionArgs& args, const void* data) {
@@ -46,7 +46,7 @@ class RowCopier {
     dispatch([&]<class T>(const auto row) {
       T* target = static_cast<T*>(to) + head_ * row.size;
       const int64_t step = args_.heads * row.size;
-      const Rows<A> source = from.rows();
+      const MatrixView<A> source = from.rows();
       for (int64_t i = 0; i < count; ++i)
         copy_row(row, target + points[i] * step, source.data + i * source.stride, factor(i));
     });
@@ -133,7 +133,8 @@ class Walker {
     columns_.transpose(step_rows, ceil_div<int64_t>(count, kQueriesAtOnce) * kQueriesAtOnce,
                        step_rows.stride());
     products.resize(size, count);
-    multiply<false>(products.rows(), Factor<A>::of(group_rows), columns_.rows(), size, args.channels);
+    gemm::small_gemm<false>(products.rows(), gemm::StridedView<A>::of(group_rows), columns_.rows(), size,
+                            args.channels);
   }
 
   template <class Body>
@@ -152,7 +153,7 @@ class Walker {
     copier.store(to, rows, points_.data(), size, [](int64_t) { return A{1}; });
   }
 
-  A* step_log_sums() const { return static_cast<A*>(args.log_sums) + head_ * args.points + start_ + first_; }
+  A* step_lse() const { return static_cast<A*>(args.lse) + head_ * args.points + start_ + first_; }
 
   const WindowAttentionArgs& args;
   RowCopier<A> copier;
@@ -199,7 +200,7 @@ class Walker {
 
   void mask_other_windows() {
     const V never(-std::numeric_limits<A>::infinity());
-    const Rows<A> scores = weights.rows();
+    const MatrixView<A> scores = weights.rows();
     for (int64_t i = 0; i < count; i += V::size()) {
       const V own = V::loadu(&window_starts_[first_ + i]);
       for (int64_t j = 0, end = size; j < end; ++j) {
@@ -239,4 +240,4 @@ class Walker {
 };
 
 }  // namespace CPU_CAPABILITY
-}  // namespace myop::kernels
+}  // namespace myop::kernels::attention

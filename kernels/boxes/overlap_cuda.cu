@@ -2,7 +2,7 @@
 #include "kernels/boxes/overlap_gradient_math.h"
 #include "kernels/boxes/shapes.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 namespace {
 
 template <class Real>
@@ -11,7 +11,7 @@ using Cuboids = PreparedBoxes<Cuboid<Real>>;
 template <class Real>
 __global__ void aligned_iou_kernel(BoxPairs<Real> pairs, Real* out) {
   const int64_t i = global_thread();
-  if (i < pairs.rows) out[i] = iou_of_values(pairs.a + i * kBoxValues, pairs.b + i * kBoxValues, pairs.flat);
+  if (i < pairs.rows) out[i] = iou_of_values(pairs.a + i * kBoxValues, pairs.b + i * kBoxValues, pairs.bev);
 }
 
 // A warp has a tile of 32 x 32. It writes zeros, and then the near pairs over them.
@@ -28,10 +28,10 @@ __global__ void __launch_bounds__(kBlockSize)
   out += top * columns + left;
 
   uint32_t near = 0;
-  if (left + this_lane() < columns) {
-    near = near_among(Rectangle<Real>(b.outlines[left + this_lane()]), a.outlines + top, 0, 1, count);
+  if (left + lane_id() < columns) {
+    near = near_among(Rectangle<Real>(b.aabbs[left + lane_id()]), a.aabbs + top, 0, 1, count);
 #pragma unroll 8
-    for (int row = 0; row < count; ++row) out[row * columns + this_lane()] = 0;
+    for (int row = 0; row < count; ++row) out[row * columns + lane_id()] = 0;
   }
   __syncwarp();
   deal_out(near, [&](const NearPair& pair) {
@@ -47,7 +47,7 @@ template <class Real>
 __global__ void aligned_gradient_kernel(BoxPairs<Real> pairs, const Real* grad, Real* out) {
   const int64_t first = global_thread() * kBoxValues;
   if (global_thread() >= pairs.rows) return;
-  gradient_of_values(out + first, grad[global_thread()], pairs.a + first, pairs.b + first, pairs.flat);
+  gradient_of_values(out + first, grad[global_thread()], pairs.a + first, pairs.b + first, pairs.bev);
 }
 
 constexpr int kGradientWarps = 2;
@@ -59,24 +59,23 @@ __global__ void __launch_bounds__(kGradientWarps* kWarpSize)
   constexpr int64_t kThreads = kGradientWarps * kWarpSize;
   __shared__ BoxGradient sums[kGradientWarps];
   const int64_t row = blockIdx.x;
-  const auto own = Cuboid<Real>::read(pairs.a + row * kBoxValues, pairs.flat);
-  const Rectangle<Real> outline = own.outline();
+  const auto own = Cuboid<Real>::read(pairs.a + row * kBoxValues, pairs.bev);
+  const Rectangle<Real> aabb = own.aabb();
   BoxGradient sum{};
-  for (int64_t first = this_warp() * kWarpSize; first < pairs.columns; first += kWarpSize * kThreads) {
-    deal_out(near_among(outline, b.outlines, first + this_lane(), kThreads, pairs.columns),
-             [&](const NearPair& pair) {
-               const int64_t column = first + pair.lane + pair.bit * kThreads;
-               const Real scale =
-                   pair.exists ? grad[transposed ? column * pairs.rows + row : row * pairs.columns + column]
-                               : 0;
-               if (scale == 0) return false;
-               const Cuboid<double> other = b.shapes[column].widened();
-               add_iou_gradient(sum, scale, own.widened(), other, iou(own.widened(), other), pairs.flat);
-               return false;
-             });
+  for (int64_t first = warp_id() * kWarpSize; first < pairs.columns; first += kWarpSize * kThreads) {
+    deal_out(
+        near_among(aabb, b.aabbs, first + lane_id(), kThreads, pairs.columns), [&](const NearPair& pair) {
+          const int64_t column = first + pair.lane + pair.bit * kThreads;
+          const Real scale =
+              pair.exists ? grad[transposed ? column * pairs.rows + row : row * pairs.columns + column] : 0;
+          if (scale == 0) return false;
+          const Cuboid<double> other = b.shapes[column].widened();
+          add_iou_gradient(sum, scale, own.widened(), other, iou(own.widened(), other), pairs.bev);
+          return false;
+        });
   }
   sum_over_lanes(sum, kWarpSize);
-  if (this_lane() == 0) sums[this_warp()] = sum;
+  if (lane_id() == 0) sums[warp_id()] = sum;
   __syncthreads();
   if (threadIdx.x >= kBoxValues) return;
   double total = 0;
@@ -87,13 +86,13 @@ __global__ void __launch_bounds__(kGradientWarps* kWarpSize)
 }  // namespace
 
 template <class Backend, class Real>
-void box_iou(Backend cuda, const BoxPairs<Real>& pairs, Real* out, Workspace& workspace) {
+void box_iou(Backend cuda, const BoxPairs<Real>& pairs, Real* out) {
   if (pairs.aligned) {
     aligned_iou_kernel<<<blocks_for(pairs.rows, kBlockSize), kBlockSize, 0, cuda.stream>>>(pairs, out);
     return;
   }
-  const auto a = prepare_boxes<Cuboid<Real>>(cuda, pairs.a, nullptr, pairs.rows, pairs.flat, workspace);
-  const auto b = prepare_boxes<Cuboid<Real>>(cuda, pairs.b, nullptr, pairs.columns, pairs.flat, workspace);
+  const auto a = prepare_boxes<Cuboid<Real>>(cuda, pairs.a, nullptr, pairs.rows, pairs.bev);
+  const auto b = prepare_boxes<Cuboid<Real>>(cuda, pairs.b, nullptr, pairs.columns, pairs.bev);
   const int64_t across = ceil_div<int64_t>(pairs.columns, kWarpSize);
   const unsigned blocks =
       blocks_for(ceil_div<int64_t>(pairs.rows, kWarpSize) * across * kWarpSize, kBlockSize);
@@ -102,21 +101,21 @@ void box_iou(Backend cuda, const BoxPairs<Real>& pairs, Real* out, Workspace& wo
 }
 
 template <class Backend, class Real>
-void box_iou_backward(Backend cuda, const BoxPairs<Real>& pairs, const Real* grad, bool transposed, Real* out,
-                      Workspace& workspace) {
+void box_iou_backward(Backend cuda, const BoxPairs<Real>& pairs, const Real* grad, bool transposed,
+                      Real* out) {
   if (pairs.aligned) {
     aligned_gradient_kernel<<<blocks_for(pairs.rows, kBlockSize), kBlockSize, 0, cuda.stream>>>(pairs, grad,
                                                                                                 out);
     return;
   }
-  const auto b = prepare_boxes<Cuboid<Real>>(cuda, pairs.b, nullptr, pairs.columns, pairs.flat, workspace);
+  const auto b = prepare_boxes<Cuboid<Real>>(cuda, pairs.b, nullptr, pairs.columns, pairs.bev);
   iou_gradient_kernel<<<blocks_for(pairs.rows, 1), kGradientWarps * kWarpSize, 0, cuda.stream>>>(
       pairs, b, grad, transposed, out);
 }
 
-template void box_iou(Cuda, const BoxPairs<float>&, float*, Workspace&);
-template void box_iou(Cuda, const BoxPairs<double>&, double*, Workspace&);
-template void box_iou_backward(Cuda, const BoxPairs<float>&, const float*, bool, float*, Workspace&);
-template void box_iou_backward(Cuda, const BoxPairs<double>&, const double*, bool, double*, Workspace&);
+template void box_iou(Cuda, const BoxPairs<float>&, float*);
+template void box_iou(Cuda, const BoxPairs<double>&, double*);
+template void box_iou_backward(Cuda, const BoxPairs<float>&, const float*, bool, float*);
+template void box_iou_backward(Cuda, const BoxPairs<double>&, const double*, bool, double*);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

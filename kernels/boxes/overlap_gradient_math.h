@@ -9,7 +9,7 @@
 
 #include "kernels/boxes/overlap_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 
 using BoxGradient = std::array<double, kBoxValues>;
 
@@ -26,18 +26,18 @@ struct EdgeSpan {
     }
     const double one = (-reach - start) * run;
     const double other = (reach - start) * run;
-    from = larger(from, smaller(one, other));
-    to = smaller(to, larger(one, other));
+    from = max_of(from, min_of(one, other));
+    to = min_of(to, max_of(one, other));
   }
 };
 
 // Adds `scale` times the gradient to `own`, which is seen from above if flat. `overlap` is their IoU.
 MYOP_INLINE void add_iou_gradient(BoxGradient& sum, double scale, const Cuboid<double>& own,
-                                  const Cuboid<double>& other, double overlap, bool flat) {
+                                  const Cuboid<double>& other, double overlap, bool bev) {
   if (overlap == 0) return;
   const double dz = own.z - other.z;
   const double height =
-      smaller(own.half_z + other.half_z - std::abs(dz), 2 * smaller(own.half_z, other.half_z));
+      min_of(own.half_z + other.half_z - std::abs(dz), 2 * min_of(own.half_z, other.half_z));
   const double volume = 8 * own.half_x * own.half_y * own.half_z;
   const double united = (volume + 8 * other.half_x * other.half_y * other.half_z) / (1 + overlap);
   const double by_common = scale / united * (1 + overlap);
@@ -75,7 +75,7 @@ MYOP_INLINE void add_iou_gradient(BoxGradient& sum, double scale, const Cuboid<d
   sum[3] += by_area * (lengths[0] + lengths[2]) / 2 + by_own * 4 * own.half_y * own.half_z;
   sum[4] += by_area * (lengths[1] + lengths[3]) / 2 + by_own * 4 * own.half_x * own.half_z;
   sum[6] += by_area * turning;
-  if (flat) return;
+  if (bev) return;
 
   const auto inside = [](double room) { return room == 0 ? 0.5 : static_cast<double>(room > 0); };
   const double top = inside(other.half_z - own.half_z - dz);
@@ -93,13 +93,13 @@ MYOP_INLINE void store_gradient(Real* out, const BoxGradient& gradient) {
 
 // Of one pair of any boxes.
 template <class Real>
-MYOP_INLINE void gradient_of_values(Real* out, Real grad, const Real* own, const Real* other, bool flat) {
-  const auto first = Cuboid<double>::read(own, flat);
-  const auto second = Cuboid<double>::read(other, flat);
+MYOP_INLINE void gradient_of_values(Real* out, Real grad, const Real* own, const Real* other, bool bev) {
+  const auto first = Cuboid<double>::read(own, bev);
+  const auto second = Cuboid<double>::read(other, bev);
   BoxGradient gradient{};
-  if (grad != 0 && first.outline().meets(second.outline()))
-    add_iou_gradient(gradient, grad, first, second, iou(first, second), flat);
+  if (grad != 0 && first.aabb().meets(second.aabb()))
+    add_iou_gradient(gradient, grad, first, second, iou(first, second), bev);
   store_gradient(out, gradient);
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

@@ -10,11 +10,11 @@
 
 #include "kernels/boxes/shapes_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 
 template <class Real>
 MYOP_INLINE Real clamp_to_square(Real value) {
-  return smaller(larger(value, Real(-1)), Real(1));
+  return min_of(max_of(value, Real(-1)), Real(1));
 }
 
 // The integral of x dy along the edge from (x, y) to (next_x, next_y), clamped.
@@ -24,20 +24,20 @@ MYOP_INLINE Real clamped_edge_integral(Real x, Real y, Real next_x, Real next_y)
   const Real from_y = clamp_to_square(y);
   const Real to_y = clamp_to_square(next_y);
   // Where this is ill-conditioned, to_y - from_y is as small as the error is large.
-  const Real per_y = 1 / larger(std::abs(next_y - y), kTiny);
-  const Real from_x = x + (next_x - x) * smaller(std::abs(from_y - y) * per_y, Real(1));
-  const Real to_x = next_x - (next_x - x) * smaller(std::abs(to_y - next_y) * per_y, Real(1));
+  const Real per_y = 1 / max_of(std::abs(next_y - y), kTiny);
+  const Real from_x = x + (next_x - x) * min_of(std::abs(from_y - y) * per_y, Real(1));
+  const Real to_x = next_x - (next_x - x) * min_of(std::abs(to_y - next_y) * per_y, Real(1));
 
   // The mean of the clamped x weighs its parts to the left of the square, within it and to its right.
-  const Real low = smaller(from_x, to_x);
-  const Real high = larger(from_x, to_x);
-  const Real left = larger(smaller(high, Real(-1)) - low, Real(0));
+  const Real low = min_of(from_x, to_x);
+  const Real high = max_of(from_x, to_x);
+  const Real left = max_of(min_of(high, Real(-1)) - low, Real(0));
   const Real within = clamp_to_square(high) - clamp_to_square(low);
-  const Real right = larger(high - larger(low, Real(1)), Real(0));
+  const Real right = max_of(high - max_of(low, Real(1)), Real(0));
   const Real middle = (clamp_to_square(low) + clamp_to_square(high)) / 2;
   // A GPU takes a slow path to divide 0, but not to multiply it.
   const Real shift =
-      (right * (1 - middle) - left * (1 + middle)) * (1 / larger(left + within + right, kTiny));
+      (right * (1 - middle) - left * (1 + middle)) * (1 / max_of(left + within + right, kTiny));
   return (to_y - from_y) * (middle + shift);
 }
 
@@ -65,9 +65,9 @@ MYOP_INLINE Real covered_from_above(const Cuboid<Real>& a, const Cuboid<Real>& b
     return half + cos * along + sin * across - std::abs(offset);
   };
   const Real depth =
-      smaller(smaller(room(a.half_x, b.half_x, b.half_y, pose.x), room(a.half_y, b.half_y, b.half_x, pose.y)),
-              smaller(room(b.half_x, a.half_x, a.half_y, pose.x * pose.cos + pose.y * pose.sin),
-                      room(b.half_y, a.half_y, a.half_x, pose.y * pose.cos - pose.x * pose.sin)));
+      min_of(min_of(room(a.half_x, b.half_x, b.half_y, pose.x), room(a.half_y, b.half_y, b.half_x, pose.y)),
+             min_of(room(b.half_x, a.half_x, a.half_y, pose.x * pose.cos + pose.y * pose.sin),
+                    room(b.half_y, a.half_y, a.half_x, pose.y * pose.cos - pose.x * pose.sin)));
   return depth > 0 ? area / 4 : 0;
 }
 
@@ -92,11 +92,11 @@ MYOP_INLINE bool is_the_measure(const Cuboid<Real>& a, const Cuboid<Real>& b) {
   overrule(a.half_z, b.half_z);
   overrule(a.x, b.x);
   overrule(a.y, b.y);
-  overrule(larger(a.half_x, a.half_y), larger(b.half_x, b.half_y));
+  overrule(max_of(a.half_x, a.half_y), max_of(b.half_x, b.half_y));
   return first != 0;
 }
 
-// Of boxes whose outlines meet.
+// Of boxes whose AABBs meet.
 template <class Real>
 MYOP_INLINE Real iou(const Cuboid<Real>& first, const Cuboid<Real>& second) {
   const bool in_order = is_the_measure(first, second);
@@ -104,26 +104,26 @@ MYOP_INLINE Real iou(const Cuboid<Real>& first, const Cuboid<Real>& second) {
   const Cuboid<Real> b = either(in_order, second, first);
 
   const Real common_height =
-      smaller((a.half_z + b.half_z - std::abs(b.z - a.z)) / 2, smaller(a.half_z, b.half_z));
+      min_of((a.half_z + b.half_z - std::abs(b.z - a.z)) / 2, min_of(a.half_z, b.half_z));
   const Real ratio = b.half_x / a.half_x * (b.half_y / a.half_y) * (b.half_z / a.half_z);
-  const Real covered = smaller(covered_from_above(a, b) * (larger(common_height, Real(0)) / a.half_z), ratio);
+  const Real covered = min_of(covered_from_above(a, b) * (max_of(common_height, Real(0)) / a.half_z), ratio);
   const Real result = (covered > 0 ? covered : 1) / (1 + (ratio - covered));
   // NaN comes only of sizes whose ratio overflows.
-  return covered > 0 && result > 0 ? smaller(result, Real(1)) : 0;
+  return covered > 0 && result > 0 ? min_of(result, Real(1)) : 0;
 }
 
 template <class Real>
 MYOP_INLINE Real iou(const Rectangle<Real>& a, const Rectangle<Real>& b) {
-  const Real common = (smaller(a.x2, b.x2) - larger(a.x1, b.x1)) * (smaller(a.y2, b.y2) - larger(a.y1, b.y1));
+  const Real common = (min_of(a.x2, b.x2) - max_of(a.x1, b.x1)) * (min_of(a.y2, b.y2) - max_of(a.y1, b.y1));
   const Real both = (a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1) - common;
   using Limits = std::numeric_limits<Real>;
   if (both >= Limits::min() / Limits::epsilon() && both <= Limits::max())
-    return smaller(common / both, Real(1));
+    return min_of(common / both, Real(1));
 
   // The areas are beyond the type's range, but their ratios are not.
   const auto side = [](Real low, Real high) { return high / 2 - low / 2; };
-  const Real width = side(larger(a.x1, b.x1), smaller(a.x2, b.x2));
-  const Real height = side(larger(a.y1, b.y1), smaller(a.y2, b.y2));
+  const Real width = side(max_of(a.x1, b.x1), min_of(a.x2, b.x2));
+  const Real height = side(max_of(a.y1, b.y1), min_of(a.y2, b.y2));
   const auto ratio = [&](const Rectangle<Real>& box) {
     return side(box.x1, box.x2) / width * (side(box.y1, box.y2) / height);
   };
@@ -132,10 +132,10 @@ MYOP_INLINE Real iou(const Rectangle<Real>& a, const Rectangle<Real>& b) {
 
 // Of any two boxes.
 template <class Real>
-MYOP_INLINE Real iou_of_values(const Real* a, const Real* b, bool flat) {
-  const auto first = Cuboid<Real>::read(a, flat);
-  const auto second = Cuboid<Real>::read(b, flat);
-  return first.outline().meets(second.outline()) ? iou(first, second) : 0;
+MYOP_INLINE Real iou_of_values(const Real* a, const Real* b, bool bev) {
+  const auto first = Cuboid<Real>::read(a, bev);
+  const auto second = Cuboid<Real>::read(b, bev);
+  return first.aabb().meets(second.aabb()) ? iou(first, second) : 0;
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

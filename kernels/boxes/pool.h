@@ -6,7 +6,7 @@
 #include "kernels/common/backend.h"
 #include "kernels/common/dtype.h"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 
 template <class Real>
 struct BoxedClouds {
@@ -46,4 +46,4 @@ struct PoolArgs {
 template <class Backend>
 void pool_points(Backend backend, const PoolArgs& args);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

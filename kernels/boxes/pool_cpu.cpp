@@ -4,10 +4,10 @@
 
 #include "kernels/boxes/pool.h"
 #include "kernels/boxes/shapes_math.h"
-#include "kernels/common/parallel.h"
-#include "kernels/common/rows.h"
+#include "kernels/common/cpu/parallel.h"
+#include "kernels/common/cpu/rows.h"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 namespace {
 
 constexpr int64_t kTile = 1024;
@@ -61,7 +61,7 @@ struct BoxBand {
 template <class T>
 void pool_box(const PoolArgs& args, int64_t box) {
   constexpr int64_t kRowsAhead = 8;
-  constexpr int64_t kMostBytesAhead = 512;
+  constexpr int64_t kMaxBytesAhead = 512;
   const int64_t width = 3 + args.channels;
   const int64_t size = args.samples * width;
   const int64_t count = args.counts[box];
@@ -75,7 +75,7 @@ void pool_box(const PoolArgs& args, int64_t box) {
   }
   for (int64_t row = 0; row < count; ++row) {
     prefetch(features + index[std::min(row + kRowsAhead, count - 1)] * args.channels,
-             std::min<int64_t>(args.channels * sizeof(T), kMostBytesAhead));
+             std::min<int64_t>(args.channels * sizeof(T), kMaxBytesAhead));
     std::memcpy(out + row * width, xyz + int64_t{index[row]} * 3, 3 * sizeof(T));
     std::copy_n(features + index[row] * args.channels, args.channels, out + row * width + 3);
   }
@@ -150,4 +150,4 @@ template void mark_inside(ThisCpu, const BoxedClouds<double>&, bool*);
 template void list_inside(ThisCpu, const BoxedClouds<float>&, int32_t, int32_t*, int64_t*);
 template void list_inside(ThisCpu, const BoxedClouds<double>&, int32_t, int32_t*, int64_t*);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

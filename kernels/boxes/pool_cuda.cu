@@ -1,9 +1,10 @@
 #include "kernels/boxes/pool.h"
 #include "kernels/boxes/shapes_math.h"
-#include "kernels/common/pack.cuh"
-#include "kernels/common/warp.cuh"
+#include "kernels/common/cuda/pack.cuh"
+#include "kernels/common/cuda/warp.cuh"
+#include "kernels/primitives/scan.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 namespace {
 
 constexpr int kBoxesPerBlock = 32;
@@ -48,24 +49,24 @@ __global__ void __launch_bounds__(kBlockSize)
 
   int32_t found = 0;
   for (int32_t start = 0; start < size && found < samples; start += kRows * kBlockSize) {
-    const int32_t first = start + this_warp() * kRows * kWarpSize + this_lane();
+    const int32_t first = start + warp_id() * kRows * kWarpSize + lane_id();
     std::array<uint32_t, kRows> hits;
     int count = 0;
     MYOP_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const Real* point = xyz + int64_t{min(first + row * kWarpSize, size - 1)} * 3;
-      hits[row] = lanes_where(box.holds(__ldg(point), __ldg(point + 1), __ldg(point + 2)) &
-                              (first + row * kWarpSize < size));
+      hits[row] = ballot(box.holds(__ldg(point), __ldg(point + 1), __ldg(point + 2)) &
+                         (first + row * kWarpSize < size));
       count += __popc(hits[row]);
     }
-    const Share share = share_of_warp(count);
-    int32_t row_start = found + share.start;
-    found += share.total;
+    const auto scan = primitives::block_scan_of_warps(count);
+    int32_t row_start = found + scan.start;
+    found += scan.total;
     MYOP_UNROLL
     for (int row = 0; row < kRows; ++row) {
       if (hits[row] == 0) continue;
       const int32_t place = row_start + rank_among(hits[row]);
-      if ((hits[row] >> this_lane() & 1) && place < samples) index[place] = first + row * kWarpSize;
+      if ((hits[row] >> lane_id() & 1) && place < samples) index[place] = first + row * kWarpSize;
       row_start += __popc(hits[row]);
     }
   }
@@ -158,4 +159,4 @@ template void mark_inside(Cuda, const BoxedClouds<double>&, bool*);
 template void list_inside(Cuda, const BoxedClouds<float>&, int32_t, int32_t*, int64_t*);
 template void list_inside(Cuda, const BoxedClouds<double>&, int32_t, int32_t*, int64_t*);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "kernels/boxes/overlap_math.h"
-#include "kernels/common/simd.h"
+#include "kernels/common/cpu/simd.h"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 inline namespace CPU_CAPABILITY {
 
 // Enough for the widest vector of floats.
@@ -61,14 +61,14 @@ class ShapeList {
 
   void add(const Shape& shape) {
     if (size() % kLanes == 0) groups_.emplace_back().fill(Rectangle<Real>::none().x1);
-    const Rectangle<Real> outline = shape.outline();
+    const Rectangle<Real> aabb = shape.aabb();
     Real* lane = groups_.back().data() + size() % kLanes;
     std::tie(lane[0], lane[kLanes], lane[2 * kLanes], lane[3 * kLanes]) =
-        std::tie(outline.x1, outline.y1, outline.x2, outline.y2);
+        std::tie(aabb.x1, aabb.y1, aabb.x2, aabb.y2);
     shapes_.push_back(shape);
   }
 
-  // Calls stop(place, IoU) until it returns true, for the boxes from `first` on whose outlines meet the
+  // Calls stop(place, IoU) until it returns true, for the boxes from `first` on whose AABBs meet the
   // shape's and for which counts(place) holds.
   template <class Counts, class Stop>
   bool any_overlap(const Shape& shape, int64_t first, const Counts& counts, const Stop& stop) const {
@@ -93,18 +93,18 @@ class ShapeList {
  private:
   static constexpr int64_t kLanes = Vec<Real>::size();
 
-  // Likewise stop(place), for all whose outlines meet it.
+  // Likewise stop(place), for all whose AABBs meet it.
   template <class Stop>
   MYOP_INLINE bool any_near(const Shape& shape, int64_t first, const Stop& stop) const {
     using V = Vec<Real>;
-    const Rectangle<Real> outline = shape.outline();
+    const Rectangle<Real> aabb = shape.aabb();
     uint32_t wanted = UINT32_MAX << first % kLanes;
     for (int64_t group = first / kLanes, end = std::ssize(groups_); group < end;
          ++group, wanted = UINT32_MAX) {
       const auto side = [&](int64_t which) { return V::loadu(groups_[group].data() + which * kLanes); };
-      const V meets = (side(0) <= V(outline.x2)) & (side(1) <= V(outline.y2)) & (side(2) >= V(outline.x1)) &
-                      (side(3) >= V(outline.y1));
-      for (uint32_t lanes = lanes_where(meets) & wanted; lanes != 0; lanes &= lanes - 1) {
+      const V meets = (side(0) <= V(aabb.x2)) & (side(1) <= V(aabb.y2)) & (side(2) >= V(aabb.x1)) &
+                      (side(3) >= V(aabb.y1));
+      for (uint32_t lanes = movemask(meets) & wanted; lanes != 0; lanes &= lanes - 1) {
         if (stop(group * kLanes + std::countr_zero(lanes))) return true;
       }
     }
@@ -112,8 +112,8 @@ class ShapeList {
   }
 
   std::vector<Shape> shapes_;
-  std::vector<std::array<Real, 4 * kLanes>> groups_;  // of outlines, side by side, padded with NaN
+  std::vector<std::array<Real, 4 * kLanes>> groups_;  // of AABBs, side by side, padded with NaN
 };
 
 }  // namespace CPU_CAPABILITY
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

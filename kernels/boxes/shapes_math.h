@@ -6,7 +6,7 @@
 
 #include "kernels/common/scalar.h"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 
 constexpr int kBoxValues = 7;
 
@@ -17,7 +17,7 @@ MYOP_INLINE bool all_finite(const Real* values, int count) {
   return finite;
 }
 
-// A 2D box, and the outline of a 3D one. That of a box which is not valid is NaN, and meets nothing.
+// A 2D box, and the AABB of a 3D one. That of a box which is not valid is NaN, and meets nothing.
 template <class Real>
 struct alignas(16) Rectangle {
   using Scalar = Real;
@@ -34,9 +34,9 @@ struct alignas(16) Rectangle {
     return valid ? Rectangle{box[0], box[1], box[2], box[3]} : none();
   }
 
-  MYOP_INLINE Rectangle outline() const { return *this; }
+  MYOP_INLINE Rectangle aabb() const { return *this; }
 
-  // Touching counts, so that rounding an outline cannot hide an overlap.
+  // Touching counts, so that rounding an AABB cannot hide an overlap.
   MYOP_INLINE bool meets(const Rectangle& other) const {
     return x1 <= other.x2 && other.x1 <= x2 && y1 <= other.y2 && other.y1 <= y2;
   }
@@ -54,7 +54,7 @@ struct alignas(16) Cuboid {
 
   // A flat box is seen from above: all have the same heights. One that is not valid has NaN as its x.
   template <class Value>
-  static MYOP_INLINE Cuboid read(const Value* box, bool flat) {
+  static MYOP_INLINE Cuboid read(const Value* box, bool bev) {
     const Real half_x = Real(box[3]) / 2;
     const Real half_y = Real(box[4]) / 2;
     const Real half_z = Real(box[5]) / 2;
@@ -66,15 +66,15 @@ struct alignas(16) Cuboid {
             std::sin(heading),
             box[0],
             box[1],
-            flat ? Real(0) : Real(box[2]),
+            bev ? Real(0) : Real(box[2]),
             half_x,
             half_y,
-            flat ? Real(0.5) : half_z};
+            bev ? Real(0.5) : half_z};
   }
 
   MYOP_INLINE Cuboid<double> widened() const { return {cos, sin, x, y, z, half_x, half_y, half_z}; }
 
-  MYOP_INLINE Rectangle<Real> outline() const {
+  MYOP_INLINE Rectangle<Real> aabb() const {
     const double reach_x = std::abs(cos) * half_x + std::abs(sin) * half_y;
     const double reach_y = std::abs(sin) * half_x + std::abs(cos) * half_y;
     return {Real(x - reach_x), Real(y - reach_y), Real(x + reach_x), Real(y + reach_y)};
@@ -108,7 +108,7 @@ struct alignas(16) Enclosure {
   static MYOP_INLINE Enclosure read(const Real* values, Real margin) {
     const auto box = Cuboid<Real>::read(values, /*flat=*/false);
     // A finite reach keeps out points at infinity.
-    const auto reach = [&](Real half) { return smaller(half + margin, std::numeric_limits<Real>::max()); };
+    const auto reach = [&](Real half) { return min_of(half + margin, std::numeric_limits<Real>::max()); };
     return {box.x,
             box.y,
             box.z,
@@ -129,4 +129,4 @@ struct alignas(16) Enclosure {
   }
 };
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

@@ -7,11 +7,10 @@
 
 #include "kernels/common/backend.h"
 #include "kernels/common/indices.h"
-#include "kernels/common/workspace.h"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 
-enum class BoxKind { kRectangle, kFromAbove, kCuboid };
+enum class BoxKind { kRectangle, kBev, kCuboid };
 
 // Floats or doubles, whatever the boxes are.
 struct Scores {
@@ -47,6 +46,6 @@ struct SuppressArgs {
 };
 
 template <class Backend, class Real>
-void suppress(Backend backend, const SuppressArgs<Real>& args, Workspace& workspace);
+void suppress(Backend backend, const SuppressArgs<Real>& args);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

@@ -3,16 +3,19 @@
 
 #include "kernels/boxes/shape_list.h"
 #include "kernels/boxes/suppress.h"
-#include "kernels/common/parallel.h"
+#include "kernels/common/cpu/parallel.h"
+#include "kernels/primitives/sort.h"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 namespace {
 
 template <class Shape, class Real>
-void suppress_shapes(const SuppressArgs<Real>& args) {
-  std::vector<std::pair<uint64_t, int32_t>> order(args.count);
-  for (int32_t i = 0; i < args.count; ++i) order[i] = {args.scores.key(i), i};
-  std::sort(order.begin(), order.end());
+void suppress_shapes(ThisCpu cpu, const SuppressArgs<Real>& args) {
+  std::vector<uint64_t> keys(args.count);
+  std::vector<int32_t> unsorted(args.count);
+  for (int32_t i = 0; i < args.count; ++i) keys[i] = args.scores.key(i), unsorted[i] = i;
+  const int32_t* order =
+      primitives::sort_by_key(cpu, {keys.data(), unsorted.data()}, args.count, args.scores.key_bits()).values;
 
   ShapeList<Shape> kept;
   const auto is_removed = [&](int32_t box, const Shape& shape, int64_t first) {
@@ -30,17 +33,17 @@ void suppress_shapes(const SuppressArgs<Real>& args) {
   for (int32_t first = 0; first < args.count; first += kRound) {
     const int32_t count = std::min(kRound, args.count - first);
     const int64_t kept_before = kept.size();
-    parallel_for(
-        count, kept_before == 0 ? 1 : kWorkPerBox + kept_before / 4, [&](int64_t begin, int64_t end) {
-          for (int64_t i = begin; i < end; ++i) {
-            const int32_t box = order[first + i].second;
-            const Shape shape =
-                Shape::read(args.boxes + int64_t{box} * Shape::kValues, args.kind == BoxKind::kFromAbove);
-            round[i] = {shape, is_removed(box, shape, 0)};
-          }
-        });
+    parallel_for(count, kept_before == 0 ? 1 : kWorkPerBox + kept_before / 4,
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t i = begin; i < end; ++i) {
+                     const int32_t box = order[first + i];
+                     const Shape shape =
+                         Shape::read(args.boxes + int64_t{box} * Shape::kValues, args.kind == BoxKind::kBev);
+                     round[i] = {shape, is_removed(box, shape, 0)};
+                   }
+                 });
     for (int32_t i = 0; i < count; ++i) {
-      const int32_t box = order[first + i].second;
+      const int32_t box = order[first + i];
       const auto& [shape, removed] = round[i];
       if (removed || is_removed(box, shape, kept_before)) continue;
       args.kept[kept.size()] = box;
@@ -53,12 +56,12 @@ void suppress_shapes(const SuppressArgs<Real>& args) {
 }  // namespace
 
 template <class Backend, class Real>
-void suppress(Backend, const SuppressArgs<Real>& args, Workspace&) {
-  if (args.kind == BoxKind::kRectangle) return suppress_shapes<Rectangle<Real>>(args);
-  suppress_shapes<Cuboid<Real>>(args);
+void suppress(Backend cpu, const SuppressArgs<Real>& args) {
+  if (args.kind == BoxKind::kRectangle) return suppress_shapes<Rectangle<Real>>(cpu, args);
+  suppress_shapes<Cuboid<Real>>(cpu, args);
 }
 
-template void suppress(ThisCpu, const SuppressArgs<float>&, Workspace&);
-template void suppress(ThisCpu, const SuppressArgs<double>&, Workspace&);
+template void suppress(ThisCpu, const SuppressArgs<float>&);
+template void suppress(ThisCpu, const SuppressArgs<double>&);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

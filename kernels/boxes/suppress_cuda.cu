@@ -6,9 +6,9 @@
 #include "kernels/boxes/overlap_math.h"
 #include "kernels/boxes/shapes.cuh"
 #include "kernels/boxes/suppress.h"
-#include "kernels/common/sort.h"
+#include "kernels/primitives/sort.h"
 
-namespace myop::kernels {
+namespace myop::kernels::boxes {
 namespace {
 
 constexpr int kMembers = kWarpSize * kWarpSize;  // of a round, and the threads of a block
@@ -22,8 +22,8 @@ struct Pass {
   SuppressArgs<Real> args;
   const int32_t* order;
   PreparedBoxes<Shape> boxes;
-  uint8_t* alive;    // [count], padded with zeros to whole words
-  uint32_t* rivals;  // [kMembers, 32]: bit s of word w says whether member 32 s + w would remove this one
+  uint8_t* alive;  // [count], padded with zeros to whole words
+  uint32_t* mask;  // [kMembers, 32]: bit s of word w says whether member 32 s + w would remove this one
 
   __device__ int64_t label(int32_t box) const { return args.labels[order[box]]; }
 };
@@ -34,7 +34,7 @@ struct Members {
   using Real = typename Shape::Scalar;
 
   std::array<int32_t, kMembers> boxes;
-  std::array<Rectangle<Real>, kMembers> outlines;
+  std::array<Rectangle<Real>, kMembers> aabbs;
 
   // The warp compares a box with the first `count`, 32 near ones at a time. It calls stop(pair, whether that
   // member removes the box), where the member is 32 * pair.bit + pair.lane.
@@ -43,11 +43,11 @@ struct Members {
                                           const Stop& stop) const {
     const Shape own = pass.boxes.shapes[box];
     uint32_t near =
-        near_among(Rectangle<Real>(pass.boxes.outlines[box]), outlines.data(), this_lane(), kWarpSize, count);
+        near_among(Rectangle<Real>(pass.boxes.aabbs[box]), aabbs.data(), lane_id(), kWarpSize, count);
     if (pass.args.labels) {
       const int64_t label = pass.label(box);
       for (uint32_t left = near; left != 0; left &= left - 1) {
-        if (pass.label(boxes[lowest_bit(left) * kWarpSize + this_lane()]) != label)
+        if (pass.label(boxes[lowest_bit(left) * kWarpSize + lane_id()]) != label)
           near ^= 1U << lowest_bit(left);
       }
     }
@@ -58,23 +58,23 @@ struct Members {
   }
 
   __device__ __forceinline__ bool any_removes(const Pass<Shape>& pass, int32_t box, int count) const {
-    return compare(pass, box, count, [](const NearPair&, bool removes) { return lanes_where(removes) != 0; });
+    return compare(pass, box, count, [](const NearPair&, bool removes) { return ballot(removes) != 0; });
   }
 
-  // This lane's word of a member's row of rivals.
-  __device__ __forceinline__ uint32_t rivals_of(const Pass<Shape>& pass, int member) const {
-    uint32_t rivals = 0;
+  // This lane's word of a member's row of the mask.
+  __device__ __forceinline__ uint32_t mask_of(const Pass<Shape>& pass, int member) const {
+    uint32_t mask = 0;
     compare(pass, boxes[member], member, [&](const NearPair& pair, bool removes) {
-      for (uint32_t left = lanes_where(removes); left != 0; left &= left - 1) {
-        const int rival = from_lane(pair.bit * kWarpSize + pair.lane, lowest_bit(left));
-        if (rival % kWarpSize == this_lane()) rivals |= 1U << rival / kWarpSize;
+      for (uint32_t left = ballot(removes); left != 0; left &= left - 1) {
+        const int suppressor = shuffle(pair.bit * kWarpSize + pair.lane, lowest_bit(left));
+        if (suppressor % kWarpSize == lane_id()) mask |= 1U << suppressor / kWarpSize;
       }
       return false;
     });
-    return rivals;
+    return mask;
   }
 
-  // Takes the living boxes from `first` on, and returns how many.
+  // Takes the boxes that are alive from `first` on, and returns how many.
   __device__ __forceinline__ int gather(const Pass<Shape>& pass, int32_t first) {
     int count = 0;
     const int32_t words = ceil_div(pass.args.count, kFlagsPerWord);
@@ -82,15 +82,15 @@ struct Members {
       const int32_t word = start + threadIdx.x;
       uint64_t flags = word < words ? reinterpret_cast<const uint64_t*>(pass.alive)[word] : 0;
       if (word == first / kFlagsPerWord) flags &= UINT64_MAX << first % kFlagsPerWord * 8;
-      const Share share = share_of_thread(__popcll(flags));
-      for (int place = count + share.start; flags != 0 && place < kMembers; flags &= flags - 1) {
+      const auto scan = primitives::block_scan(__popcll(flags));
+      for (int place = count + scan.start; flags != 0 && place < kMembers; flags &= flags - 1) {
         boxes[place++] = word * kFlagsPerWord + (__ffsll(static_cast<int64_t>(flags)) - 1) / 8;
       }
-      count += share.total;
+      count += scan.total;
     }
     count = min(count, kMembers);
     __syncthreads();
-    if (threadIdx.x < count) outlines[threadIdx.x] = pass.boxes.outlines[boxes[threadIdx.x]];
+    if (threadIdx.x < count) aabbs[threadIdx.x] = pass.boxes.aabbs[boxes[threadIdx.x]];
     __syncthreads();
     return count;
   }
@@ -98,40 +98,40 @@ struct Members {
   // Keeps the members that no staying member removes, and returns how many. Asked of all at once, again and
   // again, this settles one more link of each chain a time, on the greedy result (Zheng et al. 2021).
   __device__ __forceinline__ int settle(const Pass<Shape>& pass, int count) {
-    __shared__ __align__(16) uint32_t staying[kWarpSize];  // laid out like a row of rivals
-    const int member = this_lane() * kWarpSize + this_warp();
-    std::array<uint4, kWarpSize / 4> rivals{};
+    __shared__ __align__(16) uint32_t staying[kWarpSize];  // laid out like a row of the mask
+    const int member = lane_id() * kWarpSize + warp_id();
+    std::array<uint4, kWarpSize / 4> mask{};
     MYOP_UNROLL
-    for (int i = 0; i < rivals.size(); ++i) {
-      if (member < count) rivals[i] = reinterpret_cast<const uint4*>(pass.rivals + member * kWarpSize)[i];
+    for (int i = 0; i < mask.size(); ++i) {
+      if (member < count) mask[i] = reinterpret_cast<const uint4*>(pass.mask + member * kWarpSize)[i];
     }
     bool stays = member < count;
     for (bool changed = true; changed;) {
-      const uint32_t word = lanes_where(stays);
-      if (this_lane() == 0) staying[this_warp()] = word;
+      const uint32_t word = ballot(stays);
+      if (lane_id() == 0) staying[warp_id()] = word;
       __syncthreads();
       uint32_t removed = 0;
       MYOP_UNROLL
-      for (int i = 0; i < rivals.size(); ++i) {
+      for (int i = 0; i < mask.size(); ++i) {
         const uint4 words = reinterpret_cast<const uint4*>(staying)[i];
-        removed |= (rivals[i].x & words.x) | (rivals[i].y & words.y) | (rivals[i].z & words.z) |
-                   (rivals[i].w & words.w);
+        removed |=
+            (mask[i].x & words.x) | (mask[i].y & words.y) | (mask[i].z & words.z) | (mask[i].w & words.w);
       }
       const bool before = stays;
       stays = member < count && removed == 0;
       changed = __syncthreads_or(stays != before);
     }
 
-    stays = staying[this_lane()] >> this_warp() & 1;  // now of member threadIdx.x
+    stays = staying[lane_id()] >> warp_id() & 1;  // now of member threadIdx.x
     const int32_t box = stays ? boxes[threadIdx.x] : 0;
-    const Rectangle<Real> outline = stays ? outlines[threadIdx.x] : Rectangle<Real>{};
-    const Share share = share_of_thread(stays);
+    const Rectangle<Real> aabb = stays ? aabbs[threadIdx.x] : Rectangle<Real>{};
+    const auto scan = primitives::block_scan(stays);
     if (stays) {
-      boxes[share.start] = box;
-      outlines[share.start] = outline;
+      boxes[scan.start] = box;
+      aabbs[scan.start] = aabb;
     }
     __syncthreads();
-    return share.total;
+    return scan.total;
   }
 };
 
@@ -141,7 +141,7 @@ __global__ void __launch_bounds__(kMembers) suppress_kernel(const __grid_constan
   __shared__ Members<Shape> members;
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
   const int warps = gridDim.x * kWarpSize;
-  const int warp = this_warp() * gridDim.x + blockIdx.x;
+  const int warp = warp_id() * gridDim.x + blockIdx.x;
   const int32_t count = pass.args.count;
   int32_t kept = 0;
   for (int32_t next = 0;;) {
@@ -149,7 +149,7 @@ __global__ void __launch_bounds__(kMembers) suppress_kernel(const __grid_constan
     if (entered == 0) break;
     next = entered < kMembers ? count : members.boxes[kMembers - 1] + 1;
     for (int member = warp; member < entered; member += warps) {
-      pass.rivals[member * kWarpSize + this_lane()] = members.rivals_of(pass, member);
+      pass.mask[member * kWarpSize + lane_id()] = members.mask_of(pass, member);
     }
     grid.sync();
 
@@ -159,8 +159,8 @@ __global__ void __launch_bounds__(kMembers) suppress_kernel(const __grid_constan
     kept += stayed;
     if (next == count) break;
     for (int32_t first = next + warp; first < count; first += kWarpSize * warps) {
-      const int32_t own = first + this_lane() * warps;
-      for (uint32_t left = lanes_where(own < count && pass.alive[own]); left != 0; left &= left - 1) {
+      const int32_t own = first + lane_id() * warps;
+      for (uint32_t left = ballot(own < count && pass.alive[own]); left != 0; left &= left - 1) {
         const int32_t box = first + lowest_bit(left) * warps;
         if (members.any_removes(pass, box, stayed) && box == own) pass.alive[box] = 0;
       }
@@ -180,34 +180,33 @@ __global__ void score_keys_kernel(Scores scores, int32_t count, uint64_t* keys, 
 }
 
 template <class Shape, class Real>
-void suppress_shapes(Cuda cuda, const SuppressArgs<Real>& args, Workspace& workspace) {
+void suppress_shapes(Cuda cuda, const SuppressArgs<Real>& args) {
   Pass<Shape> pass{.args = args,
-                   .alive = workspace.take<uint8_t>(args.count + kFlagsPerWord),
-                   .rivals = workspace.take<uint32_t>(kMembers * kWarpSize)};
-  auto* keys = workspace.take<uint64_t>(args.count);
-  auto* unsorted = workspace.take<int32_t>(args.count);
+                   .alive = cuda.workspace.take<uint8_t>(args.count + kFlagsPerWord),
+                   .mask = cuda.workspace.take<uint32_t>(kMembers * kWarpSize)};
+  auto* keys = cuda.workspace.take<uint64_t>(args.count);
+  auto* unsorted = cuda.workspace.take<int32_t>(args.count);
   score_keys_kernel<<<blocks_for(args.count, kBlockSize), kBlockSize, 0, cuda.stream>>>(
       args.scores, args.count, keys, unsorted, pass.alive);
-  pass.order = sort_by_key(cuda, workspace, keys, unsorted, args.count, args.scores.key_bits());
-  pass.boxes = prepare_boxes<Shape>(cuda, args.boxes, pass.order, args.count,
-                                    args.kind == BoxKind::kFromAbove, workspace);
+  pass.order = primitives::sort_by_key(cuda, {keys, unsorted}, args.count, args.scores.key_bits()).values;
+  pass.boxes = prepare_boxes<Shape>(cuda, args.boxes, pass.order, args.count, args.kind == BoxKind::kBev);
 
-  constexpr int64_t kLeastBoxesPerBlock = 8;
+  constexpr int64_t kMinBoxesPerBlock = 8;
   const auto blocks =
-      static_cast<unsigned>(std::min(multiprocessors(), ceil_div<int64_t>(args.count, kLeastBoxesPerBlock)));
+      static_cast<unsigned>(std::min(multiprocessors(), ceil_div<int64_t>(args.count, kMinBoxesPerBlock)));
   void* parameter = &pass;
-  cudaLaunchCooperativeKernel(suppress_kernel<Shape>, blocks, kMembers, &parameter, 0, cuda.stream);
+  check(cudaLaunchCooperativeKernel(suppress_kernel<Shape>, blocks, kMembers, &parameter, 0, cuda.stream));
 }
 
 }  // namespace
 
 template <class Backend, class Real>
-void suppress(Backend cuda, const SuppressArgs<Real>& args, Workspace& workspace) {
-  if (args.kind == BoxKind::kRectangle) return suppress_shapes<Rectangle<Real>>(cuda, args, workspace);
-  suppress_shapes<Cuboid<Real>>(cuda, args, workspace);
+void suppress(Backend cuda, const SuppressArgs<Real>& args) {
+  if (args.kind == BoxKind::kRectangle) return suppress_shapes<Rectangle<Real>>(cuda, args);
+  suppress_shapes<Cuboid<Real>>(cuda, args);
 }
 
-template void suppress(Cuda, const SuppressArgs<float>&, Workspace&);
-template void suppress(Cuda, const SuppressArgs<double>&, Workspace&);
+template void suppress(Cuda, const SuppressArgs<float>&);
+template void suppress(Cuda, const SuppressArgs<double>&);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::boxes

@@ -41,9 +41,9 @@ struct IndexCheckArgs {
   const char* message;
   Indices values;
   int64_t count;
-  int64_t least;
+  int64_t minimum;
   int64_t limit;
-  bool offsets;  // whether they must rise from 0 to the limit, or else lie in [least, limit)
+  bool offsets;  // whether they must rise from 0 to the limit, or else lie in [minimum, limit)
 };
 
 void check_indices(Cuda cuda, const IndexCheckArgs& args);

@@ -51,7 +51,7 @@ MYOP_INLINE A rounded_product(A a, A b) {
 
 // One instruction on either device. `a` may be NaN, and is then ignored.
 template <class A>
-MYOP_INLINE A smaller(A a, A b) {
+MYOP_INLINE A min_of(A a, A b) {
 #ifdef __CUDA_ARCH__
   return min(a, b);
 #else
@@ -60,7 +60,7 @@ MYOP_INLINE A smaller(A a, A b) {
 }
 
 template <class A>
-MYOP_INLINE A larger(A a, A b) {
+MYOP_INLINE A max_of(A a, A b) {
 #ifdef __CUDA_ARCH__
   return max(a, b);
 #else

@@ -4,121 +4,125 @@
 
 #include "kernels/common/backend.h"
 #include "kernels/common/dtype.h"
-#include "kernels/depth/windows.h"
+#include "kernels/conv/geometry.h"
+#include "kernels/gemm/gemm.h"
 
 namespace myop::kernels::depth {
 
-struct Channels {
-  int64_t groups;
-  int64_t inputs;   // of a group, in the source
-  int64_t outputs;  // of a group, in the target
+using conv::Axis;
+using conv::Box;
+using conv::Image;
+using conv::Pixel;
+using conv::Range;
+using conv::Windows;
+using gemm::Channels;
+
+struct DepthMap {
+  const void* data;  // [images, height, width]
+  bool is_double;    // or else float
+  double alpha;
+};
+
+struct Geometry : conv::Geometry {
+  DepthMap depth;
 };
 
 // What every pass over the features has.
 struct Pass {
-  Sweep sweep;
+  Geometry geometry;
   DType dtype;
   Channels channels;
   Image source;
   Image target;  // read only, where it is the gradient of the result
 };
 
-// Weights as [groups, outputs, inputs, slot rows, slot columns], with strides in elements.
-struct Filter {
-  const void* data;
-  int64_t group_stride;
-  int64_t output_stride;
-  int64_t input_stride;
-  int64_t row_stride;
-  int64_t column_stride;
-
-  MYOP_INLINE int64_t offset(int64_t group, int64_t output, int64_t input, int row, int column) const {
-    return group * group_stride + output * output_stride + input * input_stride + row * row_stride +
-           column * column_stride;
-  }
-};
-
-// target = bias + the sum over slots and inputs of weight * similarity * source.
+// target = bias + the sum over taps and inputs of weight * similarity * source.
 struct ConvolveArgs {
   Pass pass;
-  Filter filter;
+  gemm::Weights filter;
   const void* bias;  // may be null
 };
 
-// The gradient to the weights, shared among zeroed copies that the caller adds up.
+// The gradient to the weights, shared among zeroed partials that the caller adds up.
 struct WeightGradientArgs {
   Pass pass;
-  void* sums;  // [copies, groups, outputs, slots, inputs]
-  int64_t copies;
+  void* sums;  // [partials, groups, outputs, taps, inputs]
+  int64_t partials;
 };
 
-// On the CPU: cache-sized tiles of columns, and a matrix product for each.
+// On tensor cores, within the limits of gemm.h. A source that is not channels-last in whole sectors is
+// copied, a part at a time.
+void convolve_implicit_gemm(Cuda, const ConvolveArgs& args);
+void weight_gradient_implicit_gemm(Cuda, const Pass& pass, const gemm::Weights& gradient);
+
+// On the CPU: im2col for cache-sized tiles, and a GEMM for each.
 template <class Backend>
 void convolve_tiles(Backend, const ConvolveArgs& args);
 template <class Backend>
 void weight_gradient_of_tiles(Backend, const WeightGradientArgs& args);
 
-// Adds each channel of the target to sums [copies, channels]. On the CPU only.
+// Adds each channel of the target to sums [partials, channels]. On the CPU only.
 template <class Backend>
 void sum_channels(Backend, const WeightGradientArgs& args);
 
-// Writes similarity * source as columns [targets, groups, slots, inputs], for a matrix product.
-void write_columns(Cuda, const Pass& pass, void* columns);
+// Writes similarity * source as [targets, groups, taps, inputs].
+void im2col(Cuda, const Pass& pass, void* columns);
 
 // For one group with at most kFewChannels on one side, as at either end of a network.
 constexpr int kFewChannels = 4;
-// Writes the columns turned over, as [slots x inputs, targets].
-void write_few_columns(Cuda, const Pass& pass, void* rows, int64_t row_stride);
-// The source has [slots x outputs] channels that are already multiplied by the weights. `bias` may be null.
-void sum_terms(Cuda, const Pass& pass, const void* bias);
+// Writes [taps x inputs, targets].
+void im2col_transposed(Cuda, const Pass& pass, void* rows, int64_t row_stride);
+// The source has [taps x outputs] channels that are already multiplied by the weights. `bias` may be null.
+void col2im(Cuda, const Pass& pass, const void* bias);
 
-// 1 over window_total, for the windows of a forward sweep.
+// 1 over window_total, for the windows of a forward pass.
 struct Reciprocals {
-  Sweep sweep;
+  Geometry geometry;
   void* sums;  // [targets]
 
   template <class A>
   MYOP_INLINE A at(Pixel window) const {
-    return static_cast<const A*>(sums)[sweep.targets.index(window)];
+    return static_cast<const A*>(sums)[geometry.targets.index(window)];
   }
 };
 
+// Takes `sums` from the workspace, and fills them.
 template <class Backend>
-void write_reciprocals(Backend, DType dtype, const Reciprocals& reciprocals);
+void write_reciprocals(Backend, DType dtype, Reciprocals& reciprocals);
 
 // A pass in which each channel is a group of its own: a depthwise convolution, or pooling.
-struct ChannelwiseArgs {
+struct DepthwiseArgs {
   Pass pass;
   bool pooling;
-  const void* weights;      // [slots, channels], unless pooling
+  const void* weights;      // [taps, channels], unless pooling
   const void* bias;         // may be null
-  Reciprocals reciprocals;  // for pooling's backward sweep: of every window that it reads
+  Reciprocals reciprocals;  // for pooling's backward pass: of every window that it reads
 };
 
 template <class Backend>
-void convolve_channels(Backend, const ChannelwiseArgs& args);
+void depthwise(Backend, const DepthwiseArgs& args);
 template <class Backend>
-void weight_gradient_of_channels(Backend, const WeightGradientArgs& args);
+void depthwise_weight_gradient(Backend, const WeightGradientArgs& args);
 
-// Adds to the depth's gradient what comes from the windows of a forward sweep.
+// Adds to the depth's gradient what comes from the windows of a forward pass.
 struct DepthGradientArgs {
-  Sweep sweep;
+  Geometry geometry;
   DType dtype;
   Channels channels;
   Image source;
-  // The derivative by similarity * source. Its element for a window, slot, group and input lies at the sum
+  // The derivative by similarity * source. Its element for a window, tap, group and input lies at the sum
   // of their products with these strides, and is multiplied by `weights` if those are given.
   Image grad;
-  int64_t slot_stride;
+  int64_t tap_stride;
   int64_t group_stride;
-  const void* weights;  // [slots, inputs]
+  const void* weights;  // [taps, inputs]
   bool pooling;
-  void* table;     // workspace: sums [slots + 1, targets]
   Box reached;     // the input pixels within the windows
   Image gradient;  // of sums
+  void* table;     // sums [taps + 1, targets], which the kernel takes from the workspace
 };
 
 template <class Backend>
-void add_depth_gradient(Backend, const DepthGradientArgs& args);
+void add_depth_gradient(Backend, DepthGradientArgs args);
 
 }  // namespace myop::kernels::depth

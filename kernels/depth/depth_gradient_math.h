@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "kernels/depth/depth.h"
-#include "kernels/depth/links_math.h"
+#include "kernels/depth/entries_math.h"
 
 namespace myop::kernels::depth {
 
@@ -12,36 +12,36 @@ namespace myop::kernels::depth {
 // by the depth at its centre.
 template <class A>
 MYOP_INLINE void differentiate_window(const DepthGradientArgs& args, int64_t index) {
-  const Sweep& sweep = args.sweep;
-  const int64_t count = sweep.targets.pixels();
-  const Pixel window = sweep.targets.pixel(index);
+  const Geometry& geometry = args.geometry;
+  const int64_t count = geometry.targets.pixels();
+  const Pixel window = geometry.targets.pixel(index);
   A* column = static_cast<A*>(args.table) + index;
 
   // In pooling a similarity also enters the divisor.
   A total = 1;
   A mean = 0;
   if (args.pooling) {
-    total = window_total<A>(sweep, window);
-    for (int64_t slot = 0; slot < sweep.slots(); ++slot) mean += column[slot * count];
+    total = window_total<A>(geometry, window);
+    for (int64_t tap = 0; tap < geometry.taps(); ++tap) mean += column[tap * count];
     mean /= total;
   }
 
-  const A rate = static_cast<A>(sweep.windows.alpha) / total;
+  const A rate = static_cast<A>(geometry.depth.alpha) / total;
   A by_centre = 0;
-  for_each_link<A>(sweep, window, [&](int64_t slot, const Link<A>& link) MYOP_INLINE_LAMBDA {
-    A& entry = column[slot * count];
-    const A change = args.pooling ? entry - similarity(link.gap) * mean : entry;
-    entry = link.gap == 0 ? A{0} : (link.gap > 0 ? -rate : rate) * change;
-    by_centre -= entry;
+  for_each_entry<A>(geometry, window, [&](int64_t tap, const Entry<A>& entry) MYOP_INLINE_LAMBDA {
+    A& cell = column[tap * count];
+    const A change = args.pooling ? cell - similarity(entry.gap) * mean : cell;
+    cell = entry.gap == 0 ? A{0} : (entry.gap > 0 ? -rate : rate) * change;
+    by_centre -= cell;
   });
-  column[sweep.slots() * count] = by_centre;
+  column[geometry.taps() * count] = by_centre;
 }
 
 // Adds to one pixel of the gradient what the table holds for it.
 template <class A>
 MYOP_INLINE void collect_pixel(const DepthGradientArgs& args, int64_t index) {
-  const Windows& windows = args.sweep.windows;
-  const Box& box = args.sweep.targets;
+  const Windows& windows = args.geometry.windows;
+  const Box& box = args.geometry.targets;
   const Pixel pixel = args.reached.pixel(index);
   const auto* table = static_cast<const A*>(args.table);
 
@@ -68,9 +68,9 @@ MYOP_INLINE void collect_pixel(const DepthGradientArgs& args, int64_t index) {
   A sum = 0;
   for_each_window(windows.y, box.rows, pixel.y, [&](int y, int row, bool centre_row) {
     for_each_window(windows.x, box.columns, pixel.x, [&](int x, int column, bool centre_column) {
-      const A* entries = table + box.index({pixel.image, y, x});
-      if (row >= 0 && column >= 0) sum += entries[(int64_t{row} * windows.x.kernel + column) * box.pixels()];
-      if (centre_row && centre_column) sum += entries[windows.taps() * box.pixels()];
+      const A* cells = table + box.index({pixel.image, y, x});
+      if (row >= 0 && column >= 0) sum += cells[(int64_t{row} * windows.x.kernel + column) * box.pixels()];
+      if (centre_row && centre_column) sum += cells[windows.taps() * box.pixels()];
     });
   });
   args.gradient.channel<A>(0)[args.gradient.offset(pixel)] += sum;

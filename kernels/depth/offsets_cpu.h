@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "kernels/common/simd.h"
+#include "kernels/common/cpu/simd.h"
 
 namespace myop::kernels::depth {
 inline namespace CPU_CAPABILITY {

@@ -6,7 +6,7 @@
 #include "kernels/common/backend.h"
 #include "kernels/common/dtype.h"
 
-namespace myop::kernels {
+namespace myop::kernels::image {
 
 // Each array is [planes, height, width].
 struct SobelArgs {
@@ -25,4 +25,4 @@ void sobel(Backend backend, const SobelArgs& args);
 template <class Backend>
 void sobel_backward(Backend backend, const SobelArgs& args);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::image

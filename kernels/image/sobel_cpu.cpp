@@ -1,12 +1,12 @@
 // Three padded rows in the arithmetic type slide down the image, and the loops along them become vector code.
 #include <vector>
 
-#include "kernels/common/parallel.h"
-#include "kernels/common/rows.h"
+#include "kernels/common/cpu/parallel.h"
+#include "kernels/common/cpu/rows.h"
 #include "kernels/image/sobel.h"
 #include "kernels/image/sobel_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::image {
 namespace {
 
 template <class T, class From, class To>
@@ -152,4 +152,4 @@ void sobel_backward(ThisCpu, const SobelArgs& args) {
   dispatch_floating(args.dtype, [&]<class T>() { for_each_band(args, &Band<T>::backward); });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::image

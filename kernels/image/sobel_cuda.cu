@@ -1,9 +1,9 @@
-#include "kernels/common/launch.cuh"
-#include "kernels/common/pack.cuh"
+#include "kernels/common/cuda/launch.cuh"
+#include "kernels/common/cuda/pack.cuh"
 #include "kernels/image/sobel.h"
 #include "kernels/image/sobel_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::image {
 namespace {
 
 constexpr int kThreads = 128;
@@ -44,8 +44,8 @@ struct Strip {
   // What the backward pass loads for row y.
   template <class T>
   __device__ __forceinline__ void prefetch_row(const T* image, const T* grad, int y) const {
-    prefetch(image + offset(y + 1));
-    prefetch(grad + offset(y));
+    ptx::prefetch_l2(image + offset(y + 1));
+    ptx::prefetch_l2(grad + offset(y));
   }
 
   template <class T>
@@ -192,4 +192,4 @@ void sobel_backward(Cuda cuda, const SobelArgs& args) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::image

@@ -5,7 +5,7 @@
 
 #include "kernels/common/scalar.h"
 
-namespace myop::kernels {
+namespace myop::kernels::image {
 
 // Differences come first, so that a flat region gives exactly 0, however bright.
 template <class A>
@@ -54,4 +54,4 @@ struct Slopes {
   }
 };
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::image

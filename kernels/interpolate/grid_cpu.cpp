@@ -3,7 +3,7 @@
 #include "kernels/interpolate/grid_tile.h"
 #include "kernels/interpolate/interpolate.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 namespace {
 
 // Calls body(points, cells, rows_of) for each tile. A corner outside the grid reads a row of zeros.
@@ -39,10 +39,10 @@ void grid_sample(ThisCpu, const InterpolateArgs& args) {
 }
 
 template <>
-void grid_slope(ThisCpu, const InterpolateArgs& args) {
+void grid_point_grad(ThisCpu, const InterpolateArgs& args) {
   dispatch_grid(args, [&]<class T>(const auto& grid) {
-    for_each_gathered_tile<T>(args, grid, [&](const auto&... tile) { slope_tile<T>(args, tile...); });
+    for_each_gathered_tile<T>(args, grid, [&](const auto&... tile) { point_grad_tile<T>(args, tile...); });
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

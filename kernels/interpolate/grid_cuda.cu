@@ -7,7 +7,7 @@
 #include "kernels/interpolate/interpolate.h"
 #include "kernels/interpolate/point.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 namespace {
 
 constexpr int kThreads = 128;
@@ -22,10 +22,10 @@ struct Tiling {
   Divisor<Index> packs;  // per point
 
   // Wide rows get smaller tiles, so that there are still enough blocks to fill the GPU evenly.
-  Tiling(int64_t packs, int least_points) : packs(packs) {
+  Tiling(int64_t packs, int min_points) : packs(packs) {
     constexpr int kPacksPerThread = 4;
     points = std::bit_floor<uint64_t>(
-        std::clamp<int64_t>(kThreads * kPacksPerThread / packs, least_points, kThreads));
+        std::clamp<int64_t>(kThreads * kPacksPerThread / packs, min_points, kThreads));
   }
 
   __device__ int64_t first_point() const { return int64_t{blockIdx.x} * points; }
@@ -109,7 +109,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
 }
 
 template <class A, class Index>
-struct SlopeStencil {
+struct PointGradStencil {
   PerCorner<Index> vertices;
   Cell<A> cell;
 };
@@ -117,8 +117,9 @@ struct SlopeStencil {
 // Here the lanes of a point must sum their results, so they form a group of a power of two within a warp.
 template <class T, int kWidth, class Real, class Index>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
-    grid_slope_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index> grid, int lanes_log2) {
-  using Stencil = SlopeStencil<Acc<T>, Index>;
+    grid_point_grad_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index> grid,
+                           int lanes_log2) {
+  using Stencil = PointGradStencil<Acc<T>, Index>;
   auto* stencils = shared_array<Padded<Stencil>>();
   const int points = tiling.points_here(args);
   if (threadIdx.x < points) {
@@ -146,7 +147,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
       MYOP_UNROLL
       for (int c = 0; c < kCorners; ++c) add_dot(dots[c], pack, corners[c]);
     }
-    store_slope(args, stencils[i].cell, dots, point, lanes, wanted == i && lane == 0);
+    store_point_grad(args, stencils[i].cell, dots, point, lanes, wanted == i && lane == 0);
   }
 }
 
@@ -270,13 +271,13 @@ void grid_splat(Cuda cuda, const InterpolateArgs& args) {
 }
 
 template <>
-void grid_slope(Cuda cuda, const InterpolateArgs& args) {
+void grid_point_grad(Cuda cuda, const InterpolateArgs& args) {
   dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
     dispatch_width<kMaxWidth<T>>(widest_pack<T>(args.channels, {args.values, args.grad}), [&]<int kWidth>() {
       const int lanes_log2 = group_size_log2(args.channels / kWidth);
       const Tiling<Index> tiling(args.channels / kWidth, kThreads >> lanes_log2);
-      launch_tiles<SlopeStencil<Acc<T>, Index>>(cuda, grid_slope_kernel<T, kWidth, Real, Index>, args, tiling,
-                                                grid, lanes_log2);
+      launch_tiles<PointGradStencil<Acc<T>, Index>>(cuda, grid_point_grad_kernel<T, kWidth, Real, Index>,
+                                                    args, tiling, grid, lanes_log2);
     });
   });
 }
@@ -288,4 +289,4 @@ void grid_list_corners(Cuda cuda, const InterpolateArgs& args, int64_t* vertices
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

@@ -9,7 +9,7 @@
 #include "kernels/common/scalar.h"
 #include "kernels/interpolate/weights_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 
 // One axis of a grid. Positions are computed in Real and vertices numbered in Index.
 template <class Real, class Index>
@@ -21,15 +21,15 @@ struct GridAxis {
   Real scale;
   Real shift;
   // Positions are clamped to these before they become integers, so that no value can overflow.
-  Real least;
-  Real most;
+  Real minimum;
+  Real maximum;
 
   GridAxis(const GridShape& shape, int axis)
       : size(static_cast<Index>(shape.size[axis])),
         scale(static_cast<Real>(size - (shape.align_corners ? 1 : 0)) / 2),
         shift(shape.align_corners ? 0 : -0.5),
-        least(shape.border ? 0 : kOutside),
-        most(static_cast<Real>(size - (shape.border ? 1 : 0))) {}
+        minimum(shape.border ? 0 : kOutside),
+        maximum(static_cast<Real>(size - (shape.border ? 1 : 0))) {}
 
   // In units of cells, with vertex i at i. NaN stays NaN.
   MYOP_INLINE Real position(Real coordinate) const {
@@ -37,8 +37,8 @@ struct GridAxis {
     const Real scaled = rounded_product(coordinate + 1, scale) + shift;
     // An infinity times the scale of an aligned axis of size 1, which is 0, is NaN but must not be.
     const Real unclamped = std::isnan(scaled) ? coordinate : scaled;
-    const Real raised = unclamped < least ? least : unclamped;
-    return raised > most ? most : raised;
+    const Real raised = unclamped < minimum ? minimum : unclamped;
+    return raised > maximum ? maximum : raised;
   }
 
   // Also sets `low_vertex`, the index of the cell's low end.
@@ -48,7 +48,7 @@ struct GridAxis {
     const Real start = std::floor(at > kOutside ? at : kOutside);
     low_vertex = static_cast<Index>(start);
     // A clamped position has no slope, and a NaN has a NaN.
-    const Real slope = (at - least) * (most - at) > 0 ? scale : at * 0;
+    const Real slope = (at - minimum) * (maximum - at) > 0 ? scale : at * 0;
     return {static_cast<A>(start + 1 - at), static_cast<A>(at - start), static_cast<A>(slope)};
   }
 };
@@ -79,11 +79,11 @@ struct Grid {
 template <class Body>
 void dispatch_grid(const InterpolateArgs& args, const Body& body) {
   // Leaves room to number a CUDA block's work, which is points times corners times channels, in 32 bits.
-  constexpr int64_t kMostNarrowChannels = 1 << 18;
+  constexpr int64_t kMaxNarrowChannels = 1 << 18;
   const auto& [x, y, z] = args.grid.size;
-  const bool narrow = args.point_dtype != DType::kFloat64 && std::max({x, y, z}) <= kLongestFloatAxis &&
+  const bool narrow = args.point_dtype != DType::kFloat64 && std::max({x, y, z}) <= kMaxFloatAxis &&
                       x * y * z * args.channels <= std::numeric_limits<int32_t>::max() &&
-                      args.channels <= kMostNarrowChannels;
+                      args.channels <= kMaxNarrowChannels;
   dispatch_floating(args.dtype, [&]<class T>() {
     if constexpr (!std::is_same_v<T, double>) {
       if (narrow) return body.template operator()<T>(Grid<float, int32_t>(args.grid));
@@ -92,4 +92,4 @@ void dispatch_grid(const InterpolateArgs& args, const Body& body) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

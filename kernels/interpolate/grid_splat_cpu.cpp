@@ -8,7 +8,7 @@
 #include "kernels/interpolate/grid_tile.h"
 #include "kernels/interpolate/interpolate.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 namespace {
 
 struct Slab {
@@ -129,9 +129,9 @@ std::vector<TileOf<Index, 1>> low_vertices(const InterpolateArgs& args, const Gr
 template <class T, class Real, class Index>
 void splat_slab(const InterpolateArgs& args, const Grid<Real, Index>& grid, const Slab slab,
                 const std::vector<TileOf<Index, 1>>& lows) {
-  const auto touches = [least = static_cast<Index>(slab.begin - 1),
+  const auto touches = [minimum = static_cast<Index>(slab.begin - 1),
                         limit = static_cast<Index>(slab.end)](Index low) {
-    return static_cast<int>(low >= least) & static_cast<int>(low < limit);
+    return static_cast<int>(low >= minimum) & static_cast<int>(low < limit);
   };
   PointList chosen{};
   int count = 0;
@@ -166,4 +166,4 @@ void grid_splat(ThisCpu, const InterpolateArgs& args) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

@@ -6,7 +6,7 @@
 #include "kernels/interpolate/grid_math.h"
 #include "kernels/interpolate/tile.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 inline namespace CPU_CAPABILITY {
 
 template <class A, class Index>
@@ -43,9 +43,9 @@ void prefetch_rows(const InterpolateArgs& args, const T* grid, const TileOf<Inde
   const auto& [x, y, z] = args.grid.size;
   if (x * y * z * channels * sizeof(T) <= kBytesThatStayCached) return;
   // Once into a longer row, the hardware follows by itself.
-  constexpr int64_t kMostBytes = 256;
+  constexpr int64_t kMaxBytes = 256;
   // The two ends along z lie side by side.
-  const auto pair_bytes = std::min(static_cast<int64_t>(2 * channels * sizeof(T)), kMostBytes);
+  const auto pair_bytes = std::min(static_cast<int64_t>(2 * channels * sizeof(T)), kMaxBytes);
   for (int i = 0; i < count; ++i) {
     MYOP_UNROLL
     for (int c = 0; c < kCorners; c += 2) {
@@ -58,4 +58,4 @@ void prefetch_rows(const InterpolateArgs& args, const T* grid, const TileOf<Inde
 }
 
 }  // namespace CPU_CAPABILITY
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

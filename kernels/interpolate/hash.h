@@ -1,5 +1,5 @@
-// The multiresolution hash grid (Müller et al. 2022). Its sample, splat and slope are those of interpolate.h,
-// with the levels side by side in a row of the result and of its gradient.
+// The multiresolution hash grid (Müller et al. 2022). Its sample, splat and point_grad are those of
+// interpolate.h, with the levels side by side in a row of the result and of its gradient.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 #include "kernels/common/dtype.h"
 #include "kernels/common/inline.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 
 struct HashLevel {
   int64_t first_row;
@@ -52,9 +52,9 @@ template <class Backend>
 void hash_splat(Backend backend, const HashArgs& args, HashLevels levels);
 // out has the type of the geometry.
 template <class Backend>
-void hash_slope(Backend backend, const HashArgs& args, HashLevels levels);
+void hash_point_grad(Backend backend, const HashArgs& args, HashLevels levels);
 
 // What hash_splat would add where on one level: rows [N, 8], -1 for none, and weights [N, 8] in args.out.
 void hash_list_corners(Cuda cuda, const HashArgs& args, const HashLevel& level, int64_t* rows);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

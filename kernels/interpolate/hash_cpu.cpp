@@ -5,7 +5,7 @@
 #include "kernels/interpolate/hash_math.h"
 #include "kernels/interpolate/tile.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 namespace {
 
 // Up to kTileSize consecutive points, and their cells on one level.
@@ -262,7 +262,7 @@ void hash_sample(ThisCpu, const HashArgs& args, HashLevels levels) {
 }
 
 template <>
-void hash_slope(ThisCpu, const HashArgs& args, HashLevels levels) {
+void hash_point_grad(ThisCpu, const HashArgs& args, HashLevels levels) {
   dispatch_hash(args, [&]<class T, class Real, int kWidth>() {
     for_each_tile_of_points(args, [&](PointRange range) { slope<T, Real, kWidth>(args, levels, range); });
   });
@@ -286,4 +286,4 @@ void hash_splat(ThisCpu, const HashArgs& args, HashLevels levels) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

@@ -3,11 +3,11 @@
 //
 // A unit is one pack of one level's channels. Blocks take a few units at a time, over all the points, so that
 // only those levels have to stay in the L2 cache.
-#include "kernels/common/launch.cuh"
-#include "kernels/common/pack.cuh"
+#include "kernels/common/cuda/launch.cuh"
+#include "kernels/common/cuda/pack.cuh"
 #include "kernels/interpolate/hash_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 namespace {
 
 constexpr int kPairsPerBlock = kBlockSize / 2;
@@ -15,16 +15,16 @@ constexpr int kFace = kCorners / 2;  // a lane's corners
 
 // Consecutive levels, as many as suit a kernel's parameters.
 struct Band {
-  static constexpr size_t kMostLevels = 32;
+  static constexpr size_t kMaxLevels = 32;
 
-  std::array<HashLevel, kMostLevels> levels;
+  std::array<HashLevel, kMaxLevels> levels;
   int first_column;
   int units;
   Divisor<int32_t> packs;  // of a level
 
-  Band(const HashArgs& args, HashLevels all, size_t first, size_t most, int width)
+  Band(const HashArgs& args, HashLevels all, size_t first, size_t limit, int width)
       : first_column(static_cast<int>(first * args.channels)), packs(args.channels / width) {
-    const size_t count = std::min(most, all.size() - first);
+    const size_t count = std::min(limit, all.size() - first);
     std::copy_n(all.begin() + first, count, levels.begin());
     units = static_cast<int>(count) * packs.value;
   }
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kBlockSize)
         A sum = start;
         MYOP_UNROLL
         for (int c = 0; c < kFace; ++c) sum += weights[c] * values[u][c][f];
-        sum += __shfl_xor_sync(kEveryLane, sum, 1);
+        sum += __shfl_xor_sync(kFullMask, sum, 1);
         if (half == side) mine[u * kWidth + f] = sum;
       }
     }
@@ -209,7 +209,8 @@ __global__ void __launch_bounds__(kBlockSize)
 
 // A launch adds its levels to what the earlier ones have left, so the order of the sum is fixed.
 template <class T, class Real, int kWidth>
-__global__ void __launch_bounds__(kBlockSize) slope_kernel(HashArgs args, const __grid_constant__ Band band) {
+__global__ void __launch_bounds__(kBlockSize)
+    point_grad_kernel(HashArgs args, const __grid_constant__ Band band) {
   using A = Acc<T>;
   const int side = threadIdx.x % 2;
   const int64_t index = std::min(global_thread() / 2, args.count - 1);
@@ -226,7 +227,7 @@ __global__ void __launch_bounds__(kBlockSize) slope_kernel(HashArgs args, const 
     MYOP_UNROLL
     for (int c = 0; c < kFace; ++c) add_dot(dots[c], grad, load_pack_if<kWidth>(true, unit[face.rows[c]], 0));
     MYOP_UNROLL
-    for (int c = 0; c < kFace; ++c) dots[kFace + c] = __shfl_xor_sync(kEveryLane, dots[c], 1);
+    for (int c = 0; c < kFace; ++c) dots[kFace + c] = __shfl_xor_sync(kFullMask, dots[c], 1);
     const Triple<A> slope = point.directed ? point_gradient(face.cell, dots, point.free_direction())
                                            : point_gradient(face.cell, dots);
     add_scaled(total, A{1}, slope);
@@ -255,14 +256,14 @@ __global__ void list_corners_kernel(HashArgs args, HashLevel level, int64_t* row
   }
 }
 
-// Each sweep over the points takes `units_per_sweep` units.
+// Each pass over the points takes `units_per_pass` units.
 template <class Kernel>
 void launch_sweeps(Cuda cuda, Kernel kernel, const HashArgs& args, HashLevels levels, int width,
-                   int points_per_block, int units_per_sweep) {
+                   int points_per_block, int units_per_pass) {
   const int64_t blocks = blocks_for(args.count, points_per_block);
-  for (size_t first = 0; first < levels.size(); first += Band::kMostLevels) {
-    const Band band(args, levels, first, Band::kMostLevels, width);
-    const unsigned all_blocks = blocks_for(blocks * ceil_div<int64_t>(band.units, units_per_sweep), 1);
+  for (size_t first = 0; first < levels.size(); first += Band::kMaxLevels) {
+    const Band band(args, levels, first, Band::kMaxLevels, width);
+    const unsigned all_blocks = blocks_for(blocks * ceil_div<int64_t>(band.units, units_per_pass), 1);
     kernel<<<all_blocks, kBlockSize, 0, cuda.stream>>>(args, band, Divisor<int32_t>(blocks));
   }
 }
@@ -286,15 +287,16 @@ void hash_splat(Cuda cuda, const HashArgs& args, HashLevels levels) {
 }
 
 template <>
-void hash_slope(Cuda cuda, const HashArgs& args, HashLevels levels) {
+void hash_point_grad(Cuda cuda, const HashArgs& args, HashLevels levels) {
   dispatch_hash(args, [&]<class T, class Real, int kWidth>() {
     // A launch takes a sector of each row of grad, unless it would then be too short to be worth its start.
     constexpr int64_t kManyPoints = 1 << 16;
-    const size_t most =
-        args.count < kManyPoints ? Band::kMostLevels : ceil_div<size_t>(2 * kMaxWidth<T>, args.channels);
-    for (size_t first = 0; first < levels.size(); first += most) {
-      slope_kernel<T, Real, kWidth><<<blocks_for(args.count, kPairsPerBlock), kBlockSize, 0, cuda.stream>>>(
-          args, Band(args, levels, first, most, kWidth));
+    const size_t limit =
+        args.count < kManyPoints ? Band::kMaxLevels : ceil_div<size_t>(2 * kMaxWidth<T>, args.channels);
+    for (size_t first = 0; first < levels.size(); first += limit) {
+      point_grad_kernel<T, Real, kWidth>
+          <<<blocks_for(args.count, kPairsPerBlock), kBlockSize, 0, cuda.stream>>>(
+              args, Band(args, levels, first, limit, kWidth));
     }
   });
 }
@@ -306,4 +308,4 @@ void hash_list_corners(Cuda cuda, const HashArgs& args, const HashLevel& level, 
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

@@ -8,7 +8,7 @@
 #include "kernels/interpolate/hash.h"
 #include "kernels/interpolate/weights_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 
 // NaN becomes 0, and is dealt with apart.
 template <class Real>
@@ -76,4 +76,4 @@ void dispatch_hash(const HashArgs& args, const Body& body) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

@@ -5,7 +5,7 @@
 //
 //   sample, by grad:     out[N, F]  = sum_c w_c values_c
 //   splat,  by values:   out_c     += w_c grad
-//   slope,  by points:   out[N, 3]  = sum_c (gradient of w_c) (grad . values_c)
+//   point_grad,  by points:   out[N, 3]  = sum_c (gradient of w_c) (grad . values_c)
 //
 // Given a direction, w_c is replaced with its derivative along it, which yields every term of second order.
 #pragma once
@@ -16,12 +16,12 @@
 #include "kernels/common/backend.h"
 #include "kernels/common/dtype.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 
 constexpr int kCorners = 8;
 
 // On a longer axis float32 would misplace a point by more than 1/256 of a cell, so float64 is used.
-constexpr int64_t kLongestFloatAxis = 1 << 16;
+constexpr int64_t kMaxFloatAxis = 1 << 16;
 
 struct GridShape {
   std::array<int64_t, 3> size;
@@ -31,7 +31,7 @@ struct GridShape {
 
 struct InterpolateArgs {
   DType dtype;        // of values and grad
-  DType point_dtype;  // of points, direction and the slope
+  DType point_dtype;  // of points, direction and the point_grad
   int64_t count;      // N
   int64_t channels;   // F
   GridShape grid;     // read by grid_* only
@@ -49,7 +49,7 @@ void trilinear_sample(Backend backend, const InterpolateArgs& args);
 template <class Backend>
 void trilinear_splat(Backend backend, const InterpolateArgs& args);
 template <class Backend>
-void trilinear_slope(Backend backend, const InterpolateArgs& args);
+void trilinear_point_grad(Backend backend, const InterpolateArgs& args);
 
 template <class Backend>
 void grid_sample(Backend backend, const InterpolateArgs& args);
@@ -57,9 +57,9 @@ void grid_sample(Backend backend, const InterpolateArgs& args);
 template <class Backend>
 void grid_splat(Backend backend, const InterpolateArgs& args);
 template <class Backend>
-void grid_slope(Backend backend, const InterpolateArgs& args);
+void grid_point_grad(Backend backend, const InterpolateArgs& args);
 
 // What grid_splat would add where: vertices [N, 8], -1 outside the grid, and weights [N, 8] in args.out.
 void grid_list_corners(Cuda cuda, const InterpolateArgs& args, int64_t* vertices);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

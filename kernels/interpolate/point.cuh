@@ -1,11 +1,11 @@
 // What a CUDA thread does for one point, whichever its corners are.
 #pragma once
 
-#include "kernels/common/launch.cuh"
-#include "kernels/common/pack.cuh"
+#include "kernels/common/cuda/launch.cuh"
+#include "kernels/common/cuda/pack.cuh"
 #include "kernels/interpolate/weights_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 
 // Geometry has a type of its own. All threads take the same branch on it, which costs less than compiling
 // each kernel four times.
@@ -39,11 +39,12 @@ __device__ __forceinline__ PerCorner<A> point_weights(const InterpolateArgs& arg
   return corner_weights(cell, load_triple<A>(args.direction, args.point_dtype, point));
 }
 
-// Finishes a point's slope from the dot products that each of its `lanes` lanes took over some channels.
-// The whole warp must call it, with `writes` true in one lane of each point.
+// Finishes the gradient to a point from the dot products that each of its `lanes` lanes took over some
+// channels. The whole warp must call it, with `writes` true in one lane of each point.
 template <class A>
-__device__ __forceinline__ void store_slope(const InterpolateArgs& args, const Cell<A>& cell,
-                                            const PerCorner<A>& dots, int64_t point, int lanes, bool writes) {
+__device__ __forceinline__ void store_point_grad(const InterpolateArgs& args, const Cell<A>& cell,
+                                                 const PerCorner<A>& dots, int64_t point, int lanes,
+                                                 bool writes) {
   // The gradient is linear in the dots, so three sums across the lanes do instead of eight.
   Triple<A> slope = args.direction == nullptr
                         ? point_gradient(cell, dots)
@@ -56,4 +57,4 @@ __device__ __forceinline__ void store_slope(const InterpolateArgs& args, const C
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

@@ -6,11 +6,11 @@
 #include <array>
 #include <cstdint>
 
-#include "kernels/common/parallel.h"
-#include "kernels/common/rows.h"
+#include "kernels/common/cpu/parallel.h"
+#include "kernels/common/cpu/rows.h"
 #include "kernels/interpolate/weights_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 inline namespace CPU_CAPABILITY {
 
 // Loops over a tile always run to this size, so that they vectorise whole and a point's result does not
@@ -131,8 +131,8 @@ MYOP_INLINE void sample_tile(const InterpolateArgs& args, const PointRange point
 }
 
 template <class T, class Rows>
-MYOP_INLINE void slope_tile(const InterpolateArgs& args, const PointRange points,
-                            const CellTile<Acc<T>>& cells, const Rows rows_of) {
+MYOP_INLINE void point_grad_tile(const InterpolateArgs& args, const PointRange points,
+                                 const CellTile<Acc<T>>& cells, const Rows rows_of) {
   using A = Acc<T>;
   TileOf<A, kCorners> dots;
   dispatch_row<T>(args.channels, [&](const auto row) MYOP_INLINE_LAMBDA {
@@ -161,4 +161,4 @@ MYOP_INLINE void slope_tile(const InterpolateArgs& args, const PointRange points
 }
 
 }  // namespace CPU_CAPABILITY
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

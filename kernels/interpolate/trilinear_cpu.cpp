@@ -1,7 +1,7 @@
 #include "kernels/interpolate/interpolate.h"
 #include "kernels/interpolate/tile.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 namespace {
 
 template <class A, class Real>
@@ -78,13 +78,13 @@ void trilinear_splat(ThisCpu, const InterpolateArgs& args) {
 }
 
 template <>
-void trilinear_slope(ThisCpu, const InterpolateArgs& args) {
+void trilinear_point_grad(ThisCpu, const InterpolateArgs& args) {
   dispatch_floating(args.dtype, [&]<class T>() {
     for_each_tile(args, [&](const PointRange& points) {
       const OwnRows<const T> rows_of{static_cast<const T*>(args.values), points.first};
-      slope_tile<T>(args, points, locate<Acc<T>>(args, points), rows_of);
+      point_grad_tile<T>(args, points, locate<Acc<T>>(args, points), rows_of);
     });
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

@@ -5,11 +5,11 @@
 // misaligned, or whose points are too large to stage, is read and written in place.
 #include <algorithm>
 
-#include "kernels/common/staging.cuh"
+#include "kernels/common/cuda/staging.cuh"
 #include "kernels/interpolate/interpolate.h"
 #include "kernels/interpolate/point.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 namespace {
 
 // A thread's share of the work, and its view of the [N, 8, F] array.
@@ -25,8 +25,8 @@ struct Worker {
   bool active;
   int local_point;  // an inactive thread shadows the last point, so that it can take part in shuffles
   // The same corner of neighbouring points lies in the same banks of shared memory. So step s of a thread
-  // goes to corner s ^ twist, with a twist that differs between neighbours.
-  int twist;
+  // goes to corner s ^ swizzle, with a swizzle that differs between neighbours.
+  int swizzle;
 
   __device__ Worker(const InterpolateArgs& args, int lanes_log2)
       : channels(args.channels),
@@ -36,19 +36,19 @@ struct Worker {
         lane(threadIdx.x & (lanes - 1)),
         active((threadIdx.x >> lanes_log2) < block_points),
         local_point(active ? threadIdx.x >> lanes_log2 : block_points - 1),
-        twist(kStaged ? (local_point + local_point / kCorners) % kCorners : 0) {}
+        swizzle(kStaged ? (local_point + local_point / kCorners) % kCorners : 0) {}
 
   __device__ int64_t point() const { return first_point + local_point; }
   __device__ int block_bytes() const { return block_points * kCorners * channels * sizeof(T); }
 
   // From the order of the corners to that of the steps, and back.
   template <class A>
-  __device__ PerCorner<A> twisted(PerCorner<A> values) const {
+  __device__ PerCorner<A> swizzled(PerCorner<A> values) const {
     MYOP_UNROLL
     for (int bit = 1; bit < kCorners; bit *= 2) {
       const PerCorner<A> before = values;
       MYOP_UNROLL
-      for (int c = 0; c < kCorners; ++c) values[c] = (twist & bit) != 0 ? before[c ^ bit] : before[c];
+      for (int c = 0; c < kCorners; ++c) values[c] = (swizzle & bit) != 0 ? before[c ^ bit] : before[c];
     }
     return values;
   }
@@ -56,7 +56,7 @@ struct Worker {
   // The row of this thread's point that a step goes to.
   template <class Element>
   __device__ Element* row(Element* array, int step) const {
-    if constexpr (kStaged) return shared_array<T>() + (local_point * kCorners + (step ^ twist)) * channels;
+    if constexpr (kStaged) return shared_array<T>() + (local_point * kCorners + (step ^ swizzle)) * channels;
     return array + (point() * kCorners + step) * channels;
   }
 
@@ -73,7 +73,7 @@ struct Worker {
 
   // Not for a row that all points share: every request would queue at one slice of the cache.
   __device__ void prefetch_grad(const InterpolateArgs& args) const {
-    if (kStaged && args.grad_stride != 0) for_each_pack([&](auto f) { prefetch(grad(args) + f); });
+    if (kStaged && args.grad_stride != 0) for_each_pack([&](auto f) { ptx::prefetch_l2(grad(args) + f); });
   }
 
   // Makes the block's rows readable, and returns what meanwhile() computes while they are on their way.
@@ -112,7 +112,7 @@ __global__ void trilinear_sample_kernel(InterpolateArgs args, int lanes_log2) {
   const Worker<T, kWidth, kStaged> me(args, lanes_log2);
   const T* values = static_cast<const T*>(args.values);
   const auto weights = me.load_rows(
-      values, [&] { return me.twisted(point_weights(args, locate<Acc<T>>(args, me.point()), me.point())); });
+      values, [&] { return me.swizzled(point_weights(args, locate<Acc<T>>(args, me.point()), me.point())); });
   if (!me.active) return;
 
   T* out = static_cast<T*>(args.out) + me.point() * args.channels;
@@ -123,7 +123,7 @@ __global__ void trilinear_sample_kernel(InterpolateArgs args, int lanes_log2) {
     Pack<T, kWidth> sums;
     MYOP_UNROLL
     for (int i = 0; i < kWidth; ++i) {
-      // A twist only swaps the branches of this tree, so a point's result does not depend on its place.
+      // A swizzle only swaps the branches of this tree, so a point's result does not depend on its place.
       const auto term = [&](int step) { return rounded_product(weights[step], packs[step][i]); };
       sums[i] = ((term(0) + term(1)) + (term(2) + term(3))) + ((term(4) + term(5)) + (term(6) + term(7)));
     }
@@ -137,7 +137,7 @@ __global__ void trilinear_splat_kernel(InterpolateArgs args, int lanes_log2) {
   T* out = static_cast<T*>(args.out);
   if (me.active) {
     me.prefetch_grad(args);
-    const auto weights = me.twisted(point_weights(args, locate<Acc<T>>(args, me.point()), me.point()));
+    const auto weights = me.swizzled(point_weights(args, locate<Acc<T>>(args, me.point()), me.point()));
     me.for_each_pack([&](auto f) {
       const auto pack = load_pack<kWidth>(me.grad(args) + f);
       MYOP_UNROLL
@@ -152,7 +152,7 @@ __global__ void trilinear_splat_kernel(InterpolateArgs args, int lanes_log2) {
 }
 
 template <class T, int kWidth, bool kStaged>
-__global__ void trilinear_slope_kernel(InterpolateArgs args, int lanes_log2) {
+__global__ void trilinear_point_grad_kernel(InterpolateArgs args, int lanes_log2) {
   const Worker<T, kWidth, kStaged> me(args, lanes_log2);
   const T* values = static_cast<const T*>(args.values);
   const auto cell = me.load_rows(values, [&] {
@@ -167,7 +167,7 @@ __global__ void trilinear_slope_kernel(InterpolateArgs args, int lanes_log2) {
     for (int step = 0; step < kCorners; ++step)
       add_dot(dots[step], pack, load_pack<kWidth>(me.row(values, step) + f));
   });
-  store_slope(args, cell, me.twisted(dots), me.point(), me.lanes, me.active && me.lane == 0);
+  store_point_grad(args, cell, me.swizzled(dots), me.point(), me.lanes, me.active && me.lane == 0);
 }
 
 template <class T, int kWidth, bool kStaged>
@@ -177,16 +177,16 @@ struct Variant {};
 template <class KernelFor>
 void launch(Cuda cuda, const InterpolateArgs& args, const void* corners, const void* rows,
             const KernelFor& kernel_for) {
-  constexpr int64_t kMostThreads = 128;
-  constexpr int64_t kMostStagedBytes = 32 << 10;
+  constexpr int64_t kMaxThreads = 128;
+  constexpr int64_t kMaxStagedBytes = 32 << 10;
   constexpr int64_t kStagedBytesPerLane = 128;
 
   dispatch_floating(args.dtype, [&]<class T>() {
     const int width = widest_pack<T>(args.channels, {corners, rows});
     const int64_t point_bytes = kCorners * args.channels * sizeof(T);
-    if (point_bytes <= kMostStagedBytes && reinterpret_cast<uintptr_t>(corners) % kMaxPackBytes == 0) {
+    if (point_bytes <= kMaxStagedBytes && reinterpret_cast<uintptr_t>(corners) % kMaxPackBytes == 0) {
       const int lanes_log2 = group_size_log2(ceil_div(point_bytes, kStagedBytesPerLane));
-      const int64_t points = std::min(kMostThreads >> lanes_log2, kMostStagedBytes / point_bytes);
+      const int64_t points = std::min(kMaxThreads >> lanes_log2, kMaxStagedBytes / point_bytes);
       dispatch_width<kMaxWidth<T>>(width, [&]<int kWidth>() {
         const auto kernel = kernel_for(Variant<T, kWidth, true>{});
         kernel<<<blocks_for(args.count, points), points << lanes_log2, points * point_bytes, cuda.stream>>>(
@@ -221,11 +221,11 @@ void trilinear_splat(Cuda cuda, const InterpolateArgs& args) {
 }
 
 template <>
-void trilinear_slope(Cuda cuda, const InterpolateArgs& args) {
+void trilinear_point_grad(Cuda cuda, const InterpolateArgs& args) {
   launch(cuda, args, args.values, args.grad,
          []<class T, int kWidth, bool kStaged>(Variant<T, kWidth, kStaged>) {
-           return trilinear_slope_kernel<T, kWidth, kStaged>;
+           return trilinear_point_grad_kernel<T, kWidth, kStaged>;
          });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

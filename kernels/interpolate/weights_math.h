@@ -7,7 +7,7 @@
 #include "kernels/common/inline.h"
 #include "kernels/interpolate/interpolate.h"
 
-namespace myop::kernels {
+namespace myop::kernels::interpolate {
 
 template <class A>
 using Triple = std::array<A, 3>;
@@ -91,4 +91,4 @@ MYOP_INLINE Triple<A> point_gradient(const Cell<A>& cell, const PerCorner<A>& v,
           xz * direction[0] + yz * direction[1]};
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::interpolate

@@ -5,9 +5,8 @@
 
 #include "kernels/common/backend.h"
 #include "kernels/common/indices.h"
-#include "kernels/common/workspace.h"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 
 template <class Real>
 struct Clouds {
@@ -48,17 +47,16 @@ struct KnnBackwardArgs {
 
 // `picks` is [batch, count].
 template <class Backend, class Real>
-void farthest_points(Backend backend, const Clouds<Real>& clouds, int64_t count, int64_t* picks,
-                     Workspace& workspace);
+void farthest_points(Backend backend, const Clouds<Real>& clouds, int64_t count, int64_t* picks);
 
 // `dist2` is like the index.
 template <class Backend, class Real>
-void nearest_points(Backend backend, const SearchArgs<Real>& args, Real* dist2, Workspace& workspace);
+void nearest_points(Backend backend, const SearchArgs<Real>& args, Real* dist2);
 
 template <class Backend, class Real>
-void points_in_balls(Backend backend, const SearchArgs<Real>& args, Real radius2, Workspace& workspace);
+void points_in_balls(Backend backend, const SearchArgs<Real>& args, Real radius2);
 
 template <class Backend, class Real>
 void knn_backward(Backend backend, const KnnBackwardArgs<Real>& args);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

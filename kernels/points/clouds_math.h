@@ -8,13 +8,13 @@
 #include "kernels/common/scalar.h"
 #include "kernels/points/clouds.h"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 
 // After every index, so that it loses every tie.
 constexpr int32_t kNoPoint = std::numeric_limits<int32_t>::max();
 
 template <class Real>
-constexpr Real kFarAway = std::numeric_limits<Real>::infinity();
+constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
 
 template <class Real>
 using Position = std::array<Real, 3>;
@@ -26,8 +26,8 @@ MYOP_INLINE Position<Real> position_at(const Real* xyz, int64_t i) {
 
 template <class Real>
 MYOP_INLINE bool is_finite(const Position<Real>& p) {
-  return std::abs(p[0]) < kFarAway<Real> && std::abs(p[1]) < kFarAway<Real> &&
-         std::abs(p[2]) < kFarAway<Real>;
+  return std::abs(p[0]) < kInfinity<Real> && std::abs(p[1]) < kInfinity<Real> &&
+         std::abs(p[2]) < kInfinity<Real>;
 }
 
 template <class Real>
@@ -62,41 +62,41 @@ MYOP_INLINE Value distance2(const Position<Value>& a, const Position<Value>& b) 
 
 // What is known of a group of points without looking at them.
 template <class Real>
-struct alignas(16) Region {
+struct alignas(16) BoundingBox {
   Position<Real> low;
-  int32_t least_index;
+  int32_t min_index;
   Position<Real> high;
 
-  static MYOP_INLINE Region empty() {
-    constexpr Real kFar = kFarAway<Real>;
+  static MYOP_INLINE BoundingBox empty() {
+    constexpr Real kFar = kInfinity<Real>;
     return {{kFar, kFar, kFar}, kNoPoint, {-kFar, -kFar, -kFar}};
   }
 
-  MYOP_INLINE void add(const Region& other) {
+  MYOP_INLINE void add(const BoundingBox& other) {
     MYOP_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
-      low[axis] = smaller(other.low[axis], low[axis]);
-      high[axis] = larger(other.high[axis], high[axis]);
+      low[axis] = min_of(other.low[axis], low[axis]);
+      high[axis] = max_of(other.high[axis], high[axis]);
     }
-    least_index = smaller(other.least_index, least_index);
+    min_index = min_of(other.min_index, min_index);
   }
-  MYOP_INLINE void add(const CloudPoint<Real>& point) { add(Region{point.at, point.index, point.at}); }
+  MYOP_INLINE void add(const CloudPoint<Real>& point) { add(BoundingBox{point.at, point.index, point.at}); }
 
   MYOP_INLINE Real side(int axis) const { return high[axis] - low[axis]; }
 
-  // Rounding is monotonic, so no point of the region has a smaller distance2, not even in the last bit.
+  // Rounding is monotonic, so no point of the box has a smaller distance2, not even in the last bit.
   MYOP_INLINE Real gap2(const Position<Real>& p) const {
     Position<Real> gap;
     MYOP_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
-      gap[axis] = p[axis] - smaller(high[axis], larger(low[axis], p[axis]));
+      gap[axis] = p[axis] - min_of(high[axis], max_of(low[axis], p[axis]));
     }
     return length2(gap[0], gap[1], gap[2]);
   }
 
   // Likewise, none has a greater one.
   MYOP_INLINE Real reach2(const Position<Real>& p) const {
-    const auto reach = [&](int axis) { return larger(high[axis] - p[axis], p[axis] - low[axis]); };
+    const auto reach = [&](int axis) { return max_of(high[axis] - p[axis], p[axis] - low[axis]); };
     return length2(reach(0), reach(1), reach(2));
   }
 };
@@ -120,4 +120,4 @@ MYOP_INLINE void knn_backward_of(const KnnBackwardArgs<Real>& args, int64_t quer
   for (int axis = 0; axis < 3; ++axis) args.to_queries[3 * query + axis] = sum[axis];
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

@@ -1,7 +1,7 @@
-#include "kernels/common/sort.h"
 #include "kernels/points/curve.cuh"
+#include "kernels/primitives/sort.h"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 namespace {
 
 constexpr int kWarps = kBlockSize / kWarpSize;
@@ -20,31 +20,31 @@ template <class Real>
 __device__ Frame<Real> frame_of(const Real* xyz, int32_t length) {
   constexpr int kRoom = 8;
   __shared__ Frame<Real> frames[kWarps];
-  Region<Real> region = Region<Real>::empty();
+  BoundingBox<Real> box = BoundingBox<Real>::empty();
   // Steps of the golden ratio avoid the period of an image's rows. Zeros are likely to be padding.
   const uint32_t fraction = (threadIdx.x + 1) * 0x9e3779b9U;
   const auto sample = CloudPoint<Real>::read(xyz, static_cast<int32_t>(__umulhi(fraction, length)), length);
-  if (sample.at[0] != 0 || sample.at[1] != 0 || sample.at[2] != 0) region.add(sample);
-  region = warp_region(region);
-  if (this_lane() == 0) {
+  if (sample.at[0] != 0 || sample.at[1] != 0 || sample.at[2] != 0) box.add(sample);
+  box = warp_bounding_box(box);
+  if (lane_id() == 0) {
     Frame<Real> frame{};
     for (int axis = 0; axis < 3; ++axis) {
-      frame.centre[axis] = region.low[axis] / 2 + region.high[axis] / 2;
-      frame.side = larger(kRoom * region.side(axis), frame.side);
+      frame.centre[axis] = box.low[axis] / 2 + box.high[axis] / 2;
+      frame.side = max_of(kRoom * box.side(axis), frame.side);
     }
-    frames[this_warp()] = frame;
+    frames[warp_id()] = frame;
   }
   __syncthreads();
 
   // Samples without extent, as of padding with one point, have no say.
-  const Real side = frames[this_lane() % kWarps].side;
+  const Real side = frames[lane_id() % kWarps].side;
   int wider = 0;
   int with_extent = 0;
   for (int other = 0; other < kWarps; ++other) {
-    wider += frames[other].side > side || (frames[other].side == side && other < this_lane() % kWarps);
+    wider += frames[other].side > side || (frames[other].side == side && other < lane_id() % kWarps);
     with_extent += frames[other].side > 0;
   }
-  return frames[lowest_bit(lanes_where(wider == with_extent / 2))];
+  return frames[lowest_bit(ballot(wider == with_extent / 2))];
 }
 
 // After Skilling (2004): each level reflects and swaps the axes below it, and its bits are a Gray code.
@@ -81,7 +81,7 @@ __global__ void curve_keys_kernel(Clouds<Real> clouds, unsigned blocks_per_cloud
     MYOP_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
       const Real place = (point.at[axis] - frame.centre[axis]) * scale + cells / 2;
-      cell[axis] = static_cast<uint32_t>(smaller(cells - 1, larger(place, Real{0})));
+      cell[axis] = static_cast<uint32_t>(min_of(cells - 1, max_of(place, Real{0})));
     }
     const uint64_t head = 2 * cloud + (point.index == kNoPoint);
     keys[cloud * clouds.size + i] = head << 3 * bits | hilbert_key(cell, bits);
@@ -102,28 +102,27 @@ __global__ void reorder_kernel(Clouds<Real> clouds, const int32_t* order, AnyDiv
 }  // namespace
 
 template <class Real>
-const CloudPoint<Real>* sort_along_curve(Cuda cuda, const Clouds<Real>& clouds, int32_t padded_size,
-                                         Workspace& workspace) {
+const CloudPoint<Real>* sort_along_curve(Cuda cuda, const Clouds<Real>& clouds, int32_t padded_size) {
   // Each 8 bits cost a pass of the sort, so small clouds get a coarser curve.
   const int head_bits = static_cast<int>(std::bit_width<uint64_t>(clouds.batch - 1)) + 1;
   const int wanted_bits = std::max(static_cast<int>(std::bit_width<uint32_t>(clouds.size)) - 3, 8);
   const int bits = std::min(wanted_bits, (64 - head_bits) / 3);
 
   const int64_t total = clouds.batch * clouds.size;
-  auto* keys = workspace.take<uint64_t>(total);
-  auto* unsorted = workspace.take<int32_t>(total);
+  auto* keys = cuda.workspace.take<uint64_t>(total);
+  auto* unsorted = cuda.workspace.take<int32_t>(total);
   const unsigned blocks_per_cloud = blocks_for(clouds.size, kBlockSize * kPointsPerThread);
   curve_keys_kernel<<<blocks_for(clouds.batch * blocks_per_cloud, 1), kBlockSize, 0, cuda.stream>>>(
       clouds, blocks_per_cloud, bits, keys, unsorted);
-  const int32_t* order = sort_by_key(cuda, workspace, keys, unsorted, total, head_bits + 3 * bits);
+  const int32_t* order = primitives::sort_by_key(cuda, {keys, unsorted}, total, head_bits + 3 * bits).values;
 
-  auto* sorted = workspace.take<CloudPoint<Real>>(clouds.batch * padded_size);
+  auto* sorted = cuda.workspace.take<CloudPoint<Real>>(clouds.batch * padded_size);
   reorder_kernel<<<blocks_for(clouds.batch * padded_size, kBlockSize), kBlockSize, 0, cuda.stream>>>(
       clouds, order, AnyDivisor(padded_size), sorted);
   return sorted;
 }
 
-template const CloudPoint<float>* sort_along_curve(Cuda, const Clouds<float>&, int32_t, Workspace&);
-template const CloudPoint<double>* sort_along_curve(Cuda, const Clouds<double>&, int32_t, Workspace&);
+template const CloudPoint<float>* sort_along_curve(Cuda, const Clouds<float>&, int32_t);
+template const CloudPoint<double>* sort_along_curve(Cuda, const Clouds<double>&, int32_t);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <vector>
 
-#include "kernels/common/parallel.h"
-#include "kernels/common/simd.h"
+#include "kernels/common/cpu/parallel.h"
+#include "kernels/common/cpu/simd.h"
 #include "kernels/points/clouds_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 inline namespace CPU_CAPABILITY {
 
 constexpr int64_t kWorkPerTreePoint = 64;
@@ -19,7 +19,7 @@ class KdTree {
   static constexpr int64_t kLanes = Vec<Real>::size();
 
   struct Node {
-    Region<Real> region;
+    BoundingBox<Real> box;
     int32_t right;  // 0 for a leaf. The left child is the next node.
     int64_t begin;  // a leaf's slots, padded to whole vectors with CloudPoint::none()
     int64_t end;
@@ -28,9 +28,9 @@ class KdTree {
   KdTree() = default;
 
   // Of the usable points among the cloud's first `most`.
-  KdTree(const Clouds<Real>& clouds, int64_t cloud, int64_t leaf_size, int32_t most = kNoPoint)
+  KdTree(const Clouds<Real>& clouds, int64_t cloud, int64_t leaf_size, int32_t limit = kNoPoint)
       : leaf_size_(leaf_size) {
-    const int32_t length = std::min(clouds.length(cloud), most);
+    const int32_t length = std::min(clouds.length(cloud), limit);
     std::vector<Point> points;
     points.reserve(length);
     for (int32_t i = 0; i < length; ++i) {
@@ -53,8 +53,7 @@ class KdTree {
 
   // Bit i says whether slot + i has a lower index.
   MYOP_INLINE uint32_t indices_below(int64_t slot, int32_t index) const {
-    return lanes_where(
-        at::vec::cast<float>(Vec<int32_t>::loadu(indices_.data() + slot) < Vec<int32_t>(index)));
+    return movemask(at::vec::cast<float>(Vec<int32_t>::loadu(indices_.data() + slot) < Vec<int32_t>(index)));
   }
 
   // From the points in the slots that start here.
@@ -74,18 +73,18 @@ class KdTree {
     add_node(points, left);
     const auto right = static_cast<int32_t>(nodes_.size());
     add_node(points + left, count - left);
-    nodes_[node] = {.region = nodes_[node + 1].region, .right = right};
-    nodes_[node].region.add(nodes_[right].region);
+    nodes_[node] = {.box = nodes_[node + 1].box, .right = right};
+    nodes_[node].box.add(nodes_[right].box);
   }
 
   void add_leaf(const Point* points, int64_t count) {
-    Node leaf{Region<Real>::empty(), 0, slots(), slots() + ceil_div(count, kLanes) * kLanes};
+    Node leaf{BoundingBox<Real>::empty(), 0, slots(), slots() + ceil_div(count, kLanes) * kLanes};
     for (int axis = 0; axis < 3; ++axis) axes_[axis].resize(leaf.end, Point::none().at[axis]);
     indices_.resize(leaf.end, kNoPoint);
     for (int64_t i = 0; i < count; ++i) {
       for (int axis = 0; axis < 3; ++axis) axes_[axis][leaf.begin + i] = points[i].at[axis];
       indices_[leaf.begin + i] = points[i].index;
-      leaf.region.add(points[i]);
+      leaf.box.add(points[i]);
     }
     nodes_.push_back(leaf);
   }
@@ -95,10 +94,10 @@ class KdTree {
   static int64_t split(Point* points, int64_t count) {
     constexpr int kSamples = 15;
     std::array<Point, kSamples> samples;
-    Region<Real> region = Region<Real>::empty();
-    for (int i = 0; i < kSamples; ++i) region.add(samples[i] = points[count * (2 * i + 1) / 2 / kSamples]);
+    BoundingBox<Real> box = BoundingBox<Real>::empty();
+    for (int i = 0; i < kSamples; ++i) box.add(samples[i] = points[count * (2 * i + 1) / 2 / kSamples]);
     int axis = 0;
-    for (int other = 1; other < 3; ++other) axis = region.side(other) > region.side(axis) ? other : axis;
+    for (int other = 1; other < 3; ++other) axis = box.side(other) > box.side(axis) ? other : axis;
     const auto before = [axis](const Point& a, const Point& b) {
       return static_cast<int>(a.at[axis] < b.at[axis]) |
              (static_cast<int>(a.at[axis] == b.at[axis]) & static_cast<int>(a.index < b.index));
@@ -127,19 +126,19 @@ class KdTree {
 };
 
 // A split costs as much as dozens of scans, so a cloud that gets few visits gets large leaves.
-inline int64_t leaf_size_for(int64_t points, int64_t visits, int64_t least) {
+inline int64_t leaf_size_for(int64_t points, int64_t visits, int64_t minimum) {
   constexpr int64_t kVisitsPerLeaf = 24;
-  return std::max(least, kVisitsPerLeaf * points / visits);
+  return std::max(minimum, kVisitsPerLeaf * points / visits);
 }
 
 template <class Real>
 std::vector<KdTree<Real>> build_trees(const Clouds<Real>& clouds, int64_t leaf_size,
-                                      int32_t most = kNoPoint) {
+                                      int32_t limit = kNoPoint) {
   std::vector<KdTree<Real>> trees(clouds.batch);
-  parallel_queue(clouds.batch, clouds.batch * std::min(clouds.size, most) * kWorkPerTreePoint,
-                 [&](int64_t cloud) { trees[cloud] = KdTree<Real>(clouds, cloud, leaf_size, most); });
+  parallel_queue(clouds.batch, clouds.batch * std::min(clouds.size, limit) * kWorkPerTreePoint,
+                 [&](int64_t cloud) { trees[cloud] = KdTree<Real>(clouds, cloud, leaf_size, limit); });
   return trees;
 }
 
 }  // namespace CPU_CAPABILITY
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

@@ -6,14 +6,14 @@
 
 #include "kernels/points/kd_tree.h"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 inline namespace CPU_CAPABILITY {
 
 class PacketSearch {
  public:
   using V = Vec<float>;
   using Tree = KdTree<float>;
-  static constexpr int64_t kMostNeighbours = 64;
+  static constexpr int64_t kMaxNeighbours = 64;
 
   PacketSearch(const Tree& points, int64_t k) : points_(points), k_(k) {}
 
@@ -22,10 +22,10 @@ class PacketSearch {
     for (int axis = 0; axis < 3; ++axis) {
       const V own = queries.coordinates(leaf.begin, axis);
       centres_[axis] = V::blendv(own, V(queries.position(leaf.begin)[axis]), own.isnan());
-      middle_[axis] = leaf.region.low[axis] / 2 + leaf.region.high[axis] / 2;
+      middle_[axis] = leaf.box.low[axis] / 2 + leaf.box.high[axis] / 2;
     }
-    std::fill_n(lists_.begin(), k_, pack(V(kFarAway<float>), kNoPoint));
-    bar_ = unpack(lists_[0]);
+    std::fill_n(lists_.begin(), k_, pack(V(kInfinity<float>), kNoPoint));
+    threshold_ = unpack(lists_[0]);
     visit(0);
 
     std::array<float, V::size()> distances;
@@ -66,13 +66,13 @@ class PacketSearch {
     return {cast<float>(cast<int32_t>(distances) - Vec<int32_t>(kBias)), cast<int32_t>(indices)};
   }
 
-  MYOP_INLINE bool is_hopeful(const Region<float>& region) const {
+  MYOP_INLINE bool may_be_kept(const BoundingBox<float>& box) const {
     const auto gap = [&](int axis) {
-      return centres_[axis] - at::vec::clamp(centres_[axis], V(region.low[axis]), V(region.high[axis]));
+      return centres_[axis] - at::vec::clamp(centres_[axis], V(box.low[axis]), V(box.high[axis]));
     };
     const V gap2 = length2(gap(0), gap(1), gap(2));
-    const V earlier = at::vec::cast<float>(Vec<int32_t>(region.least_index) < bar_.indices);
-    return lanes_where((gap2 < bar_.distances) | ((gap2 == bar_.distances) & earlier)) != 0;
+    const V earlier = at::vec::cast<float>(Vec<int32_t>(box.min_index) < threshold_.indices);
+    return movemask((gap2 < threshold_.distances) | ((gap2 == threshold_.distances) & earlier)) != 0;
   }
 
   void visit(int32_t node) {
@@ -80,45 +80,45 @@ class PacketSearch {
     if (entry.right == 0) return scan(entry);
     const std::array children{node + 1, entry.right};
     const auto rank = [&](int side) {
-      const Region<float>& region = points_.nodes()[children[side]].region;
-      return uint64_t{std::bit_cast<uint32_t>(region.gap2(middle_))} << 32 |
-             static_cast<uint32_t>(region.least_index);
+      const BoundingBox<float>& box = points_.nodes()[children[side]].box;
+      return uint64_t{std::bit_cast<uint32_t>(box.gap2(middle_))} << 32 |
+             static_cast<uint32_t>(box.min_index);
     };
     const auto first = static_cast<size_t>(rank(1) < rank(0));
     for (const int32_t child : {children[first], children[1 - first]}) {
-      if (is_hopeful(points_.nodes()[child].region)) visit(child);
+      if (may_be_kept(points_.nodes()[child].box)) visit(child);
     }
   }
 
   void scan(const Tree::Node& leaf) {
-    std::array<Keys, V::size()> hopeful;
+    std::array<Keys, V::size()> may_qualify;
     for (int64_t first = leaf.begin; first < leaf.end; first += V::size()) {
       int count = 0;
       for (int64_t slot = first; slot < first + V::size(); ++slot) {
         const Position<float> point = points_.position(slot);
         const V distances = distance2(Position<V>{V(point[0]), V(point[1]), V(point[2])}, centres_);
-        hopeful[count] = pack(distances, points_.index(slot));
-        count += static_cast<int>(lanes_where(distances <= bar_.distances) != 0);
+        may_qualify[count] = pack(distances, points_.index(slot));
+        count += static_cast<int>(movemask(distances <= threshold_.distances) != 0);
       }
       // Each place keeps the lesser of its key and a newcomer's, and hands the greater on to the next.
       for (int64_t place = 0; place < k_; ++place) {
         Keys kept = lists_[place];
         for (int i = 0; i < count; ++i) {
           for (size_t half = 0; half < kept.size(); ++half) {
-            const Vec<double> newcomer = hopeful[i][half];
-            hopeful[i][half] = at::vec::clamp_min(newcomer, kept[half]);
+            const Vec<double> newcomer = may_qualify[i][half];
+            may_qualify[i][half] = at::vec::clamp_min(newcomer, kept[half]);
             kept[half] = at::vec::clamp_max(newcomer, kept[half]);
           }
         }
         lists_[place] = kept;
       }
-      bar_ = unpack(lists_[k_ - 1]);
+      threshold_ = unpack(lists_[k_ - 1]);
     }
   }
 
   Position<V> centres_;
-  Candidates bar_;
-  std::array<Keys, kMostNeighbours> lists_;
+  Candidates threshold_;
+  std::array<Keys, kMaxNeighbours> lists_;
   Position<float> middle_{};
   const Tree& points_;
   int64_t k_;
@@ -126,24 +126,24 @@ class PacketSearch {
 
 // Queries that are few for the cloud lie too far apart to share much.
 inline bool suits_packets(const SearchArgs<float>& args) {
-  constexpr int64_t kMostPointsPerNeighbour = 4;
-  return args.k <= PacketSearch::kMostNeighbours && args.queries <= (1 << 30) &&
-         args.queries * args.k * kMostPointsPerNeighbour >= args.clouds.size;
+  constexpr int64_t kMaxPointsPerNeighbour = 4;
+  return args.k <= PacketSearch::kMaxNeighbours && args.queries <= (1 << 30) &&
+         args.queries * args.k * kMaxPointsPerNeighbour >= args.clouds.size;
 }
 
 inline void nearest_in_packets(const SearchArgs<float>& args, float* dist2) {
-  constexpr int64_t kLeastLeaf = 48;
+  constexpr int64_t kMinLeaf = 48;
   constexpr int64_t kNodesPerTask = 64;
   constexpr int64_t kWorkPerQuery = 256;
   const int64_t batch = args.clouds.batch;
-  const auto points = build_trees(args.clouds, leaf_size_for(args.clouds.size, args.queries, kLeastLeaf));
+  const auto points = build_trees(args.clouds, leaf_size_for(args.clouds.size, args.queries, kMinLeaf));
   const auto queries =
       build_trees<float>({batch, static_cast<int32_t>(args.queries), args.xyz, {}}, Vec<float>::size());
 
   // The trees leave out the queries that are not finite.
   for (int64_t row = 0; row < batch * args.queries; ++row) {
     if (is_finite(position_at(args.xyz, row))) continue;
-    std::fill_n(dist2 + row * args.k, args.k, kFarAway<float>);
+    std::fill_n(dist2 + row * args.k, args.k, kInfinity<float>);
     std::fill_n(args.index + row * args.k, args.k, -1);
   }
 
@@ -163,4 +163,4 @@ inline void nearest_in_packets(const SearchArgs<float>& args, float* dist2) {
 }
 
 }  // namespace CPU_CAPABILITY
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

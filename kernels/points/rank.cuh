@@ -3,11 +3,11 @@
 
 #include <array>
 
-#include "kernels/common/warp.cuh"
+#include "kernels/common/cuda/warp.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 
-// The least comes first, and the first word counts most.
+// The minimum comes first, and the first word counts most.
 template <int kWords>
 struct Rank {
   std::array<uint32_t, kWords> words;
@@ -81,4 +81,4 @@ __device__ __forceinline__ Winner<kWords> warp_first(const Rank<kWords>& rank) {
   return winner;
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

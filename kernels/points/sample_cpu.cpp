@@ -1,10 +1,10 @@
 // Farthest point sampling in a k-d tree. A pick visits only the nodes in which it can bring a point nearer.
 #include <bit>
 
-#include "kernels/common/parallel.h"
+#include "kernels/common/cpu/parallel.h"
 #include "kernels/points/kd_tree.h"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 namespace {
 
 template <class Real>
@@ -13,23 +13,24 @@ class Sampler {
   Sampler(const Clouds<Real>& clouds, int64_t cloud, int64_t count)
       : tree_(clouds, cloud, leaf_size_for(clouds.size, count, kLeafSize)),
         distances_(tree_.slots()),
-        leads_(tree_.nodes().size()) {
+        candidates_(tree_.nodes().size()) {
     for (int64_t slot = 0; slot < tree_.slots(); ++slot) {
-      distances_[slot] = tree_.index(slot) == kNoPoint ? kSpent : kFarAway<Real>;
+      distances_[slot] = tree_.index(slot) == kNoPoint ? kSpent : kInfinity<Real>;
     }
-    for (auto node = static_cast<int32_t>(leads_.size()) - 1; node >= 0; --node) {
+    for (auto node = static_cast<int32_t>(candidates_.size()) - 1; node >= 0; --node) {
       const Node& entry = tree_.nodes()[node];
-      leads_[node] = entry.right == 0 ? lead_at(entry, kFarAway<Real>) : lead_of_children(node);
+      candidates_[node] =
+          entry.right == 0 ? candidate_at(entry, kInfinity<Real>) : candidate_of_children(node);
     }
   }
 
   // -1 once the points have run out.
   int32_t pick() {
-    const Lead lead = leads_[0];
-    if (lead.distance < 0) return -1;
-    distances_[lead.slot] = kSpent;
-    update(0, tree_.position(lead.slot), lead.slot);
-    return lead.index;
+    const Candidate candidate = candidates_[0];
+    if (candidate.distance < 0) return -1;
+    distances_[candidate.slot] = kSpent;
+    update(0, tree_.position(candidate.slot), candidate.slot);
+    return candidate.index;
   }
 
  private:
@@ -39,7 +40,7 @@ class Sampler {
   static constexpr Real kSpent = -1;  // the distance of a point that has been picked, and of padding
 
   // A node's farthest point.
-  struct Lead {
+  struct Candidate {
     Real distance = kSpent;
     int32_t index = kNoPoint;
     int64_t slot = -1;
@@ -48,18 +49,19 @@ class Sampler {
   void update(int32_t node, const Position<Real>& centre, int64_t taken) {
     const Node& entry = tree_.nodes()[node];
     if (entry.right == 0) {
-      leads_[node] = lead_at(entry, bring_nearer(entry, centre));
+      candidates_[node] = candidate_at(entry, bring_nearer(entry, centre));
       return;
     }
     for (const int32_t child : {node + 1, entry.right}) {
-      if (tree_.nodes()[child].region.gap2(centre) < leads_[child].distance || leads_[child].slot == taken) {
+      if (tree_.nodes()[child].box.gap2(centre) < candidates_[child].distance ||
+          candidates_[child].slot == taken) {
         update(child, centre, taken);
       }
     }
-    leads_[node] = lead_of_children(node);
+    candidates_[node] = candidate_of_children(node);
   }
 
-  // Returns the greatest distance that remains.
+  // Returns the maximum distance that remains.
   Real bring_nearer(const Node& leaf, const Position<Real> centre) {
     V farthest(kSpent);
     Real* distances = distances_.data();
@@ -74,43 +76,43 @@ class Sampler {
                                          farthest);
   }
 
-  Lead lead_at(const Node& leaf, Real distance) const {
-    Lead lead;
-    if (distance < 0) return lead;
+  Candidate candidate_at(const Node& leaf, Real distance) const {
+    Candidate candidate;
+    if (distance < 0) return candidate;
     for (int64_t first = leaf.begin; first < leaf.end; first += V::size()) {
-      for (uint32_t lanes = lanes_where(V::loadu(distances_.data() + first) == V(distance)); lanes != 0;
+      for (uint32_t lanes = movemask(V::loadu(distances_.data() + first) == V(distance)); lanes != 0;
            lanes &= lanes - 1) {
         const int64_t slot = first + std::countr_zero(lanes);
-        if (tree_.index(slot) < lead.index) lead = {distance, tree_.index(slot), slot};
+        if (tree_.index(slot) < candidate.index) candidate = {distance, tree_.index(slot), slot};
       }
     }
-    return lead;
+    return candidate;
   }
 
-  Lead lead_of_children(int32_t node) const {
+  Candidate candidate_of_children(int32_t node) const {
     const int32_t right = tree_.nodes()[node].right;
-    const Lead& a = leads_[node + 1];
-    const Lead& b = leads_[right];
+    const Candidate& a = candidates_[node + 1];
+    const Candidate& b = candidates_[right];
     const bool second = a.distance == b.distance ? b.index < a.index : b.distance > a.distance;
-    return leads_[second ? right : node + 1];
+    return candidates_[second ? right : node + 1];
   }
 
   KdTree<Real> tree_;
   std::vector<Real> distances_;  // squared, from each slot to the nearest pick
-  std::vector<Lead> leads_;
+  std::vector<Candidate> candidates_;
 };
 
 }  // namespace
 
 template <class Backend, class Real>
-void farthest_points(Backend, const Clouds<Real>& clouds, int64_t count, int64_t* picks, Workspace&) {
+void farthest_points(Backend, const Clouds<Real>& clouds, int64_t count, int64_t* picks) {
   parallel_queue(clouds.batch, clouds.batch * clouds.size * kWorkPerTreePoint, [&](int64_t cloud) {
     Sampler<Real> sampler(clouds, cloud, count);
     std::generate_n(picks + cloud * count, count, [&] { return sampler.pick(); });
   });
 }
 
-template void farthest_points(ThisCpu, const Clouds<float>&, int64_t, int64_t*, Workspace&);
-template void farthest_points(ThisCpu, const Clouds<double>&, int64_t, int64_t*, Workspace&);
+template void farthest_points(ThisCpu, const Clouds<float>&, int64_t, int64_t*);
+template void farthest_points(ThisCpu, const Clouds<double>&, int64_t, int64_t*);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

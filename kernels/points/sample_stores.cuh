@@ -1,38 +1,38 @@
 // Where a block keeps, for each point of its cloud, the squared distance to the nearest pick so far.
 //
-// A store's start() and update(round) return the Lead among the points of the calling warp.
+// A store's start() and update(round) return the Candidate among the points of the calling warp.
 #pragma once
 
 #include "kernels/points/curve.cuh"
 #include "kernels/points/rank.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 
 // The distance of a point that has been picked, or is not usable.
 constexpr int kSpent = -1;
 
 // The farthest of some points, and the distance of the next.
 template <class Real>
-struct Lead {
+struct Candidate {
   Position<Real> at;
   int32_t index;
   Real best;
   Real second;
 
-  static __device__ __forceinline__ Lead none() { return {{}, kNoPoint, kSpent, kSpent}; }
+  static __device__ __forceinline__ Candidate none() { return {{}, kNoPoint, kSpent, kSpent}; }
   __device__ __forceinline__ DistanceRank<Real> rank() const { return farthest_first(best, index); }
 
-  __device__ __forceinline__ void add(const Lead& other) {
+  __device__ __forceinline__ void add(const Candidate& other) {
     const Real next = max(max(second, other.second), min(best, other.best));
     if (other.rank() < rank()) *this = other;
     second = next;
   }
   __device__ __forceinline__ void add(const CloudPoint<Real>& point, Real distance) {
-    add(Lead{point.at, point.index, distance, kSpent});
+    add(Candidate{point.at, point.index, distance, kSpent});
   }
 };
 
-// The greatest of distances that are kSpent or at least 0.
+// The maximum of distances that are kSpent or at least 0.
 template <class Real>
 __device__ __forceinline__ Real warp_farthest(Real distance) {
   if constexpr (std::is_same_v<Real, float>) {
@@ -43,14 +43,14 @@ __device__ __forceinline__ Real warp_farthest(Real distance) {
 }
 
 template <class Real>
-__device__ __forceinline__ Lead<Real> warp_lead(const Lead<Real>& own) {
-  Lead<Real> lead;
-  lead.best = warp_farthest(own.best);
-  lead.index = static_cast<int32_t>(warp_min(own.best == lead.best ? own.index : kNoPoint));
-  const bool here = own.index == lead.index;
-  lead.at = from_lane(own.at, lowest_bit(lanes_where(here)));
-  lead.second = warp_farthest(here ? own.second : own.best);
-  return lead;
+__device__ __forceinline__ Candidate<Real> warp_candidate(const Candidate<Real>& own) {
+  Candidate<Real> candidate;
+  candidate.best = warp_farthest(own.best);
+  candidate.index = static_cast<int32_t>(warp_min(own.best == candidate.best ? own.index : kNoPoint));
+  const bool here = own.index == candidate.index;
+  candidate.at = shuffle(own.at, lowest_bit(ballot(here)));
+  candidate.second = warp_farthest(here ? own.second : own.best);
+  return candidate;
 }
 
 // The picks that were made together.
@@ -58,12 +58,12 @@ template <class Real>
 struct Round {
   const CloudPoint<Real>* picks;
   int count;
-  int32_t taken;  // the one that was this warp's lead, or -1
+  int32_t taken;  // the one that was this warp's candidate, or -1
 };
 
 template <class Real>
 __device__ __forceinline__ Real first_distance(const CloudPoint<Real>& point) {
-  return point.index == kNoPoint ? kSpent : kFarAway<Real>;
+  return point.index == kNoPoint ? kSpent : kInfinity<Real>;
 }
 
 // A small cloud lies in registers, and every pick meets every point.
@@ -81,14 +81,14 @@ class RegisterStore {
     }
   }
 
-  __device__ __forceinline__ Lead<Real> start() const {
-    Lead<Real> lead{points_[0].at, points_[0].index, distances_[0], kSpent};
+  __device__ __forceinline__ Candidate<Real> start() const {
+    Candidate<Real> candidate{points_[0].at, points_[0].index, distances_[0], kSpent};
     MYOP_UNROLL
-    for (int i = 1; i < kPerThread; ++i) lead.add(points_[i], distances_[i]);
-    return warp_lead(lead);
+    for (int i = 1; i < kPerThread; ++i) candidate.add(points_[i], distances_[i]);
+    return warp_candidate(candidate);
   }
 
-  __device__ __forceinline__ Lead<Real> update(const Round<Real>& round) {
+  __device__ __forceinline__ Candidate<Real> update(const Round<Real>& round) {
 #pragma unroll 2
     for (int pick = 0; pick < round.count; ++pick) {
       const CloudPoint<Real> centre = round.picks[pick];
@@ -108,29 +108,32 @@ class RegisterStore {
   std::array<Real, kPerThread> distances_;
 };
 
-// A run of points along the curve. A pick that is no nearer to it than its lead's distance changes nothing.
+// A run of points along the curve. A pick that is no nearer to it than its candidate's distance changes
+// nothing.
 template <class Real>
 struct Cell {
-  Region<Real> region;
-  Lead<Real> lead;
+  BoundingBox<Real> box;
+  Candidate<Real> candidate;
 
-  static __device__ __forceinline__ Cell empty() { return {Region<Real>::empty(), Lead<Real>::none()}; }
+  static __device__ __forceinline__ Cell empty() {
+    return {BoundingBox<Real>::empty(), Candidate<Real>::none()};
+  }
 
   // Each lane has a cell. For those that the picks in the mask `among` reach, the whole warp calls
-  // refresh(lane, mask of picks), which returns the new lead. True if any has changed.
+  // refresh(lane, mask of picks), which returns the new candidate. True if any has changed.
   template <class Refresh>
   __device__ __forceinline__ bool update(const Round<Real>& round, uint32_t among, const Refresh& refresh) {
     uint32_t reaching = 0;
 #pragma unroll 2
     for (int pick = 0; pick < round.count; ++pick) {
-      if (region.gap2(CloudPoint<Real>(round.picks[pick]).at) < lead.best) reaching |= 1U << pick;
+      if (box.gap2(CloudPoint<Real>(round.picks[pick]).at) < candidate.best) reaching |= 1U << pick;
     }
     reaching &= among;
-    const uint32_t stale = lanes_where(reaching != 0 || lead.index == round.taken);
+    const uint32_t stale = ballot(reaching != 0 || candidate.index == round.taken);
     for (uint32_t left = stale; left != 0; left &= left - 1) {
       const int lane = lowest_bit(left);
-      const Lead<Real> fresh = refresh(lane, from_lane(reaching, lane));
-      if (lane == this_lane()) lead = fresh;
+      const Candidate<Real> fresh = refresh(lane, shuffle(reaching, lane));
+      if (lane == lane_id()) candidate = fresh;
     }
     return stale != 0;
   }
@@ -152,8 +155,8 @@ class Buckets {
 
   __device__ Buckets(const SortedClouds<Real>& clouds, int64_t cloud)
       : count_(clouds.buckets),
-        points_(clouds.points + cloud * count_ * kSize + this_lane()),
-        distances_(clouds.distances + cloud * count_ * kSize + this_lane()) {}
+        points_(clouds.points + cloud * count_ * kSize + lane_id()),
+        distances_(clouds.distances + cloud * count_ * kSize + lane_id()) {}
 
   __device__ int32_t count() const { return count_; }
 
@@ -164,14 +167,14 @@ class Buckets {
       const int32_t slot = bucket * kSize + row * kWarpSize;
       const CloudPoint<Real> point = points_[slot];
       distances_[slot] = first_distance(point);
-      cell.region.add(point);
-      cell.lead.add(point, first_distance(point));
+      cell.box.add(point);
+      cell.candidate.add(point, first_distance(point));
     }
-    return {warp_region(cell.region), warp_lead(cell.lead)};
+    return {warp_bounding_box(cell.box), warp_candidate(cell.candidate)};
   }
 
-  __device__ __forceinline__ Lead<Real> refresh(int32_t bucket, const Round<Real>& round,
-                                                uint32_t picks) const {
+  __device__ __forceinline__ Candidate<Real> refresh(int32_t bucket, const Round<Real>& round,
+                                                     uint32_t picks) const {
     std::array<CloudPoint<Real>, kRows> points;
     std::array<Real, kRows> distances;
     MYOP_UNROLL
@@ -185,18 +188,18 @@ class Buckets {
       for (int row = 0; row < kRows; ++row)
         distances[row] = min(distances[row], distance2(points[row].at, centre.at));
     }
-    Lead<Real> lead;
+    Candidate<Real> candidate;
     MYOP_UNROLL
     for (int row = 0; row < kRows; ++row) {
       if (points[row].index == round.taken) distances[row] = kSpent;
       distances_[bucket * kSize + row * kWarpSize] = distances[row];
       if (row == 0) {
-        lead = {points[0].at, points[0].index, distances[0], kSpent};
+        candidate = {points[0].at, points[0].index, distances[0], kSpent};
       } else {
-        lead.add(points[row], distances[row]);
+        candidate.add(points[row], distances[row]);
       }
     }
-    return warp_lead(lead);
+    return warp_candidate(candidate);
   }
 
  private:
@@ -221,26 +224,26 @@ class NestedCells {
     for (int32_t bucket = cell * run_; bucket < end_of(cell); ++bucket) {
       const Cell<Real> part = buckets_.start(bucket);
       // The lane that will read it.
-      if (this_lane() == (bucket - cell * run_) % kWarpSize) cells_[bucket] = part;
-      whole.region.add(part.region);
-      whole.lead.add(part.lead);
+      if (lane_id() == (bucket - cell * run_) % kWarpSize) cells_[bucket] = part;
+      whole.box.add(part.box);
+      whole.candidate.add(part.candidate);
     }
     return whole;
   }
 
-  __device__ __forceinline__ Lead<Real> refresh(int32_t cell, const Round<Real>& round,
-                                                uint32_t picks) const {
-    Lead<Real> lead = Lead<Real>::none();
+  __device__ __forceinline__ Candidate<Real> refresh(int32_t cell, const Round<Real>& round,
+                                                     uint32_t picks) const {
+    Candidate<Real> candidate = Candidate<Real>::none();
     for (int32_t first = cell * run_; first < end_of(cell); first += kWarpSize) {
-      const int32_t bucket = first + this_lane();
+      const int32_t bucket = first + lane_id();
       Cell<Real> part = bucket < end_of(cell) ? cells_[bucket] : Cell<Real>::empty();
       const bool changed = part.update(round, picks, [&](int lane, uint32_t reaching) {
         return buckets_.refresh(first + lane, round, reaching);
       });
-      if (changed && bucket < end_of(cell)) cells_[bucket].lead = part.lead;
-      lead.add(part.lead);
+      if (changed && bucket < end_of(cell)) cells_[bucket].candidate = part.candidate;
+      candidate.add(part.candidate);
     }
-    return warp_lead(lead);
+    return warp_candidate(candidate);
   }
 
  private:
@@ -259,25 +262,25 @@ class CellStore {
 
   __device__ CellStore(const Args& clouds, int64_t cloud) : cells_(clouds, cloud) {}
 
-  __device__ __forceinline__ Lead<Real> start() {
+  __device__ __forceinline__ Candidate<Real> start() {
     for (int lane = 0; lane < kWarpSize && cell_of(lane) < cells_.count(); ++lane) {
       const Cell<Real> cell = cells_.start(cell_of(lane));
-      if (lane == this_lane()) own_ = cell;
+      if (lane == lane_id()) own_ = cell;
     }
-    return warp_lead(own_.lead);
+    return warp_candidate(own_.candidate);
   }
 
-  __device__ __forceinline__ Lead<Real> update(const Round<Real>& round) {
+  __device__ __forceinline__ Candidate<Real> update(const Round<Real>& round) {
     own_.update(round, UINT32_MAX,
                 [&](int lane, uint32_t picks) { return cells_.refresh(cell_of(lane), round, picks); });
-    return warp_lead(own_.lead);
+    return warp_candidate(own_.candidate);
   }
 
  private:
-  static __device__ int32_t cell_of(int lane) { return lane * (blockDim.x / kWarpSize) + this_warp(); }
+  static __device__ int32_t cell_of(int lane) { return lane * (blockDim.x / kWarpSize) + warp_id(); }
 
   Cells cells_;
   Cell<Real> own_ = Cell<Real>::empty();
 };
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

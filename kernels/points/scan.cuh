@@ -1,11 +1,11 @@
 // Searches that look at every point, for jobs that take less time than building a tree.
 #pragma once
 
-#include "kernels/common/pack.cuh"
-#include "kernels/common/warp.cuh"
+#include "kernels/common/cuda/pack.cuh"
+#include "kernels/common/cuda/warp.cuh"
 #include "kernels/points/clouds_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 
 constexpr int kFewNeighbours = 4;
 
@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kBlockSize)
     if (j >= args.k) break;
     const bool found = indices[j] != kNoPoint && is_finite(centre);
     args.index[row * args.k + j] = found ? indices[j] : -1;
-    dist2[row * args.k + j] = found ? kept[j] : kFarAway<Real>;
+    dist2[row * args.k + j] = found ? kept[j] : kInfinity<Real>;
   }
 }
 
@@ -72,9 +72,9 @@ __global__ void __launch_bounds__(kBlockSize)
 template <class Real>
 class PointStream {
  public:
-  __device__ PointStream(const Real* xyz, int32_t length) : xyz_(xyz), length_(length) { load(this_lane()); }
+  __device__ PointStream(const Real* xyz, int32_t length) : xyz_(xyz), length_(length) { load(lane_id()); }
 
-  __device__ bool has_more() const { return index_ - this_lane() < length_; }
+  __device__ bool has_more() const { return index_ - lane_id() < length_; }
 
   __device__ __forceinline__ CloudPoint<Real> take() {
     const CloudPoint<Real> point{next_, index_};
@@ -87,7 +87,7 @@ class PointStream {
     constexpr int32_t kAhead = 4 * kWarpSize;
     index_ = index;
     next_ = index < length_ ? position_at(xyz_, index) : CloudPoint<Real>::none().at;
-    if (index + kAhead < length_) prefetch(xyz_ + int64_t{3} * (index + kAhead));
+    if (index + kAhead < length_) ptx::prefetch_l2(xyz_ + int64_t{3} * (index + kAhead));
   }
 
   const Real* xyz_;
@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kBlockSize)
   const int64_t first_query = (warp - cloud * warps_per_cloud.value) * kBallsPerWarp;
   const int64_t first_row = cloud * args.queries + first_query;
   const int32_t length = args.clouds.length(cloud);
-  const int32_t most = static_cast<int32_t>(min(args.k, int64_t{length}));
+  const int32_t limit = static_cast<int32_t>(min(args.k, int64_t{length}));
   const auto exists = [&](int q) { return first_query + q < args.queries; };
 
   std::array<Position<Real>, kBallsPerWarp> centres;
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kBlockSize)
   MYOP_UNROLL
   for (int q = 0; q < kBallsPerWarp; ++q) {
     centres[q] = position_at(args.xyz, first_row + (exists(q) ? q : 0));
-    found[q] = exists(q) ? 0 : most;
+    found[q] = exists(q) ? 0 : limit;
   }
   bool wanting = true;
   for (PointStream<Real> stream(args.clouds.points(cloud), length); wanting && stream.has_more();) {
@@ -125,20 +125,20 @@ __global__ void __launch_bounds__(kBlockSize)
     MYOP_UNROLL
     for (int q = 0; q < kBallsPerWarp; ++q) {
       const bool inside = distance2(point.at, centres[q]) < radius2;
-      const uint32_t hits = lanes_where(inside);
+      const uint32_t hits = ballot(inside);
       const int32_t place = found[q] + rank_among(hits);
-      if (inside && place < most) args.index[(first_row + q) * args.k + place] = point.index;
+      if (inside && place < limit) args.index[(first_row + q) * args.k + place] = point.index;
       found[q] += __popc(hits);
-      wanting |= found[q] < most;
+      wanting |= found[q] < limit;
     }
   }
   MYOP_UNROLL
   for (int q = 0; q < kBallsPerWarp; ++q) {
     if (!exists(q)) break;
-    for (int64_t place = found[q] + this_lane(); place < args.k; place += kWarpSize) {
+    for (int64_t place = found[q] + lane_id(); place < args.k; place += kWarpSize) {
       args.index[(first_row + q) * args.k + place] = -1;
     }
   }
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

@@ -1,12 +1,12 @@
 // knn and ball_query are one search, for the k first points under a rule that ranks them.
 #pragma once
 
-#include "kernels/points/shortlist.cuh"
+#include "kernels/points/top_k.cuh"
 #include "kernels/points/tree.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 
-// A rule's rank never falls when the distance or the index grows. So the rank of a region's gap and least
+// A rule's rank never falls when the distance or the index grows. So the rank of a box's gap and minimum
 // index bounds that of all its points, and ties prune as well as distances do where points repeat.
 template <class Real>
 struct Nearest {
@@ -45,9 +45,9 @@ class Search {
       const int size = static_cast<int>(min(args_.k - first, int64_t{kWarpSize}));
       list_ = {size, none()};
       if (more) pass();
-      if (this_lane() < size) keep(first + this_lane(), list_.own());
+      if (lane_id() < size) keep(first + lane_id(), list_.own());
       resumed_ = true;
-      reached_ = list_.bar();
+      reached_ = list_.threshold();
       more = reached_ < none();
     }
   }
@@ -61,9 +61,9 @@ class Search {
   }
 
   // Visits the children at kLevel of a node, the most promising first. Above the top there is one child.
-  template <int kLevel = CloudTrees<Real>::kMostLevels - 1>
+  template <int kLevel = CloudTrees<Real>::kMaxLevels - 1>
   __device__ __forceinline__ void descend(const CloudTrees<Real>& trees, int32_t node = 0) {
-    const int32_t child = node * kWarpSize + this_lane();
+    const int32_t child = node * kWarpSize + lane_id();
     if constexpr (kLevel < 0) {
       const CloudPoint<Real> point = trees.points[cloud_ * trees.counts[0] * kWarpSize + child];
       offer(rule_.rank(distance2(point.at, centre_), point.index));
@@ -71,20 +71,20 @@ class Search {
       const bool above_top = kLevel >= trees.levels;
       Key bound = Key::last();
       if (child < trees.counts[kLevel]) {
-        const Region<Real> region = trees.nodes[kLevel][cloud_ * trees.counts[kLevel] + child];
-        bound = rule_.rank(region.gap2(centre_), region.least_index);
-        if (resumed_ && rule_.rank(region.reach2(centre_), kNoPoint) < reached_) bound = Key::last();
+        const BoundingBox<Real> box = trees.nodes[kLevel][cloud_ * trees.counts[kLevel] + child];
+        bound = rule_.rank(box.gap2(centre_), box.min_index);
+        if (resumed_ && rule_.rank(box.reach2(centre_), kNoPoint) < reached_) bound = Key::last();
       }
       do {
         int lane = 0;
         if (!above_top) {
-          const bool hopeful = bound < list_.bar();
-          const uint32_t lead = warp_min(hopeful ? bound.words[0] : UINT32_MAX);
-          if (lead == UINT32_MAX) return;
-          bool chosen = hopeful && bound.words[0] == lead;
-          if (__popc(lanes_where(chosen)) > 1) chosen = warp_first(bound).here;
-          lane = lowest_bit(lanes_where(chosen));
-          if (lane == this_lane()) bound = Key::last();
+          const bool may_qualify = bound < list_.threshold();
+          const uint32_t candidate = warp_min(may_qualify ? bound.words[0] : UINT32_MAX);
+          if (candidate == UINT32_MAX) return;
+          bool chosen = may_qualify && bound.words[0] == candidate;
+          if (__popc(ballot(chosen)) > 1) chosen = warp_first(bound).here;
+          lane = lowest_bit(ballot(chosen));
+          if (lane == lane_id()) bound = Key::last();
         }
         descend<kLevel - 1>(trees, node * kWarpSize + lane);
       } while (!above_top);
@@ -109,7 +109,7 @@ class Search {
   }
 
  private:
-  __device__ __forceinline__ Key none() const { return rule_.rank(kFarAway<Real>, kNoPoint); }
+  __device__ __forceinline__ Key none() const { return rule_.rank(kInfinity<Real>, kNoPoint); }
 
   __device__ __forceinline__ void offer(const Key& key) {
     list_.offer(resumed_ && !(reached_ < key) ? Key::last() : key);
@@ -124,14 +124,14 @@ class Search {
     std::array<decltype(load(0)), kRounds> loaded;
     const auto load_from = [&](int32_t first) {
       MYOP_UNROLL
-      for (int i = 0; i < kRounds; ++i) loaded[i] = load(min(first + i * kWarpSize + this_lane(), end - 1));
+      for (int i = 0; i < kRounds; ++i) loaded[i] = load(min(first + i * kWarpSize + lane_id(), end - 1));
     };
     load_from(begin);
     for (int32_t first = begin; first < end; first += kRounds * kWarpSize) {
       std::array<Key, kRounds> keys;
       MYOP_UNROLL
       for (int i = 0; i < kRounds; ++i) {
-        const int32_t index = first + i * kWarpSize + this_lane();
+        const int32_t index = first + i * kWarpSize + lane_id();
         keys[i] = index < end ? key_of(loaded[i], index) : Key::last();
       }
       load_from(first + kRounds * kWarpSize);
@@ -147,7 +147,7 @@ class Search {
   Position<Real> centre_;
   bool resumed_ = false;
   Key reached_ = none();
-  Shortlist<Key> list_{1, none()};
+  TopK<Key> list_{1, none()};
 };
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

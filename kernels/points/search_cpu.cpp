@@ -2,23 +2,25 @@
 #include <bit>
 #include <utility>
 
-#include "kernels/common/parallel.h"
+#include "kernels/common/cpu/parallel.h"
 #include "kernels/points/kd_tree.h"
 #include "kernels/points/packet_search.h"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 namespace {
 
-// A rule's rank never falls when the distance or the index grows. So the rank of a region's gap and least
-// index bounds that of all its points. `hopeful` says which of a vector's points might come before the bar.
+// A rule's rank never falls when the distance or the index grows. So the rank of a box's gap and minimum
+// index bounds that of all its points. `may_qualify` says which of a vector's points might come before the
+// threshold.
 template <class Real>
 struct Nearest {
   using Key = std::pair<Real, int32_t>;
   Real* dist2;
 
   static Key rank(Real distance, int32_t index) { return {distance, index}; }
-  static uint32_t hopeful(const KdTree<Real>&, int64_t, const Vec<Real>& distances, const Key& bar) {
-    return lanes_where(distances <= Vec<Real>(bar.first));
+  static uint32_t may_qualify(const KdTree<Real>&, int64_t, const Vec<Real>& distances,
+                              const Key& threshold) {
+    return movemask(distances <= Vec<Real>(threshold.first));
   }
   int32_t store(int64_t place, const Key& key) const {
     dist2[place] = key.first;
@@ -32,8 +34,9 @@ struct InBall {
   Real radius2;
 
   Key rank(Real distance, int32_t index) const { return distance < radius2 ? index : kNoPoint; }
-  uint32_t hopeful(const KdTree<Real>& tree, int64_t slot, const Vec<Real>& distances, Key bar) const {
-    return lanes_where(distances < Vec<Real>(radius2)) & tree.indices_below(slot, bar);
+  uint32_t may_qualify(const KdTree<Real>& tree, int64_t slot, const Vec<Real>& distances,
+                       Key threshold) const {
+    return movemask(distances < Vec<Real>(radius2)) & tree.indices_below(slot, threshold);
   }
   static int32_t store(int64_t, Key key) { return key; }
 };
@@ -41,40 +44,40 @@ struct InBall {
 // The first of the keys that it has been given, padded with `none`. A few are kept sorted. Many pile up in no
 // order, and are thinned out now and then.
 template <class Key>
-class Shortlist {
+class TopK {
  public:
-  Shortlist(int64_t size, Key none)
-      : size_(size), keys_(size > kLongestSorted ? size + size / 2 : size), none_(std::move(none)) {}
+  TopK(int64_t size, Key none)
+      : size_(size), keys_(size > kMaxSorted ? size + size / 2 : size), none_(std::move(none)) {}
 
   void clear() {
     count_ = 0;
-    bar_ = none_;
+    threshold_ = none_;
   }
 
   // What a key has to come before.
-  const Key& bar() const { return bar_; }
+  const Key& threshold() const { return threshold_; }
 
   MYOP_INLINE void add(Key key) {
     Key* keys = keys_.data();
     const int64_t size = size_;
-    if (size > kLongestSorted) [[unlikely]]
+    if (size > kMaxSorted) [[unlikely]]
       return pile_up(key);
     int64_t place = count_ < size ? count_++ : size - 1;
     for (; place > 0 && key < keys[place - 1]; --place) keys[place] = keys[place - 1];
     keys[place] = key;
-    if (count_ == size) bar_ = keys[size - 1];
+    if (count_ == size) threshold_ = keys[size - 1];
   }
 
   // It ends a search.
   void sort() {
-    if (size_ <= kLongestSorted) return;
+    if (size_ <= kMaxSorted) return;
     if (count_ > size_) thin_out();
     std::sort(keys_.begin(), keys_.begin() + count_);
   }
   const Key& operator[](int64_t place) const { return place < count_ ? keys_[place] : none_; }
 
  private:
-  static constexpr int64_t kLongestSorted = 64;
+  static constexpr int64_t kMaxSorted = 64;
 
   void pile_up(Key key) {
     keys_[count_++] = key;
@@ -84,13 +87,13 @@ class Shortlist {
   void thin_out() {
     std::nth_element(keys_.begin(), keys_.begin() + size_ - 1, keys_.begin() + count_);
     count_ = size_;
-    bar_ = keys_[size_ - 1];
+    threshold_ = keys_[size_ - 1];
   }
 
   int64_t size_;
   std::vector<Key> keys_;
   Key none_;
-  Key bar_ = none_;
+  Key threshold_ = none_;
   int64_t count_ = 0;
 };
 
@@ -101,7 +104,7 @@ class Search {
       : args_(args),
         tree_(tree),
         rule_(rule),
-        list_(std::min<int64_t>(args.k, args.clouds.size), rule.rank(kFarAway<Real>, kNoPoint)) {}
+        list_(std::min<int64_t>(args.k, args.clouds.size), rule.rank(kInfinity<Real>, kNoPoint)) {}
 
   void answer(int64_t row) {
     centre_ = position_at(args_.xyz, row);
@@ -118,8 +121,8 @@ class Search {
   using Key = typename Rule::Key;
 
   Key bound(int32_t node) const {
-    const Region<Real>& region = tree_.nodes()[node].region;
-    return rule_.rank(region.gap2(centre_), region.least_index);
+    const BoundingBox<Real>& box = tree_.nodes()[node].box;
+    return rule_.rank(box.gap2(centre_), box.min_index);
   }
 
   void visit(int32_t node) {
@@ -127,12 +130,12 @@ class Search {
       const std::array children{node + 1, tree_.nodes()[node].right};
       const std::array bounds{bound(children[0]), bound(children[1])};
       const auto first = static_cast<size_t>(bounds[1] < bounds[0]);
-      if (bounds[1 - first] < list_.bar()) {
+      if (bounds[1 - first] < list_.threshold()) {
         visit(children[first]);
-        if (!(bounds[1 - first] < list_.bar())) return;
+        if (!(bounds[1 - first] < list_.threshold())) return;
         node = children[1 - first];
       } else {
-        if (!(bounds[first] < list_.bar())) return;
+        if (!(bounds[first] < list_.threshold())) return;
         node = children[first];
       }
     }
@@ -144,10 +147,11 @@ class Search {
     for (int64_t first = leaf.begin; first < leaf.end; first += Vec<Real>::size()) {
       const Vec<Real> found = tree_.distances(first, centre_);
       found.store(distances.data());
-      for (uint32_t lanes = rule_.hopeful(tree_, first, found, list_.bar()); lanes != 0; lanes &= lanes - 1) {
+      for (uint32_t lanes = rule_.may_qualify(tree_, first, found, list_.threshold()); lanes != 0;
+           lanes &= lanes - 1) {
         const int lane = std::countr_zero(lanes);
         const Key key = rule_.rank(distances[lane], tree_.index(first + lane));
-        if (key < list_.bar()) list_.add(key);
+        if (key < list_.threshold()) list_.add(key);
       }
     }
   }
@@ -155,7 +159,7 @@ class Search {
   const SearchArgs<Real>& args_;
   const KdTree<Real>& tree_;
   Rule rule_;
-  Shortlist<Key> list_;
+  TopK<Key> list_;
   Position<Real> centre_{};
 };
 
@@ -163,11 +167,11 @@ class Search {
 template <class Real, class Rule, class IsOpen>
 void search(const SearchArgs<Real>& args, const std::vector<KdTree<Real>>& trees, Rule rule,
             const IsOpen& is_open) {
-  constexpr int64_t kMostQueriesPerTask = 64;
-  constexpr int64_t kLeastTasks = 64;
+  constexpr int64_t kMaxQueriesPerTask = 64;
+  constexpr int64_t kMinTasks = 64;
   const int64_t batch = args.clouds.batch;
   const int64_t work_per_query = 512 + 32 * std::min<int64_t>(args.k, args.clouds.size);
-  const int64_t queries_per_task = std::min(ceil_div(batch * args.queries, kLeastTasks), kMostQueriesPerTask);
+  const int64_t queries_per_task = std::min(ceil_div(batch * args.queries, kMinTasks), kMaxQueriesPerTask);
   const int64_t tasks = ceil_div(args.queries, queries_per_task);
   parallel_queue(batch * tasks, batch * args.queries * work_per_query, [&](int64_t task) {
     const int64_t cloud = task / tasks;
@@ -184,18 +188,18 @@ constexpr auto kEveryRow = [](int64_t) { return true; };
 }  // namespace
 
 template <class Backend, class Real>
-void nearest_points(Backend, const SearchArgs<Real>& args, Real* dist2, Workspace&) {
-  constexpr int64_t kLeastLeaf = 32;
+void nearest_points(Backend, const SearchArgs<Real>& args, Real* dist2) {
+  constexpr int64_t kMinLeaf = 32;
   if constexpr (std::is_same_v<Real, float>) {
     if (suits_packets(args)) return nearest_in_packets(args, dist2);
   }
-  const auto trees = build_trees(args.clouds, leaf_size_for(args.clouds.size, args.queries, kLeastLeaf));
+  const auto trees = build_trees(args.clouds, leaf_size_for(args.clouds.size, args.queries, kMinLeaf));
   search(args, trees, Nearest<Real>{dist2}, kEveryRow);
 }
 
 template <class Backend, class Real>
-void points_in_balls(Backend, const SearchArgs<Real>& args, Real radius2, Workspace&) {
-  constexpr int64_t kLeastLeaf = 128;
+void points_in_balls(Backend, const SearchArgs<Real>& args, Real radius2) {
+  constexpr int64_t kMinLeaf = 128;
   constexpr int64_t kPrefixPerNeighbour = 16;
   constexpr int32_t kGrowth = 8;
   const Clouds<Real>& clouds = args.clouds;
@@ -214,7 +218,7 @@ void points_in_balls(Backend, const SearchArgs<Real>& args, Real radius2, Worksp
     int32_t longer = clouds.size;
     while (longer / kGrowth / kGrowth >= prefix) longer /= kGrowth;
     prefix = longer;
-    const int64_t leaf_size = leaf_size_for(prefix, ceil_div(open, clouds.batch), kLeastLeaf);
+    const int64_t leaf_size = leaf_size_for(prefix, ceil_div(open, clouds.batch), kMinLeaf);
     search(args, build_trees(clouds, leaf_size, prefix), rule, is_open);
   }
 }
@@ -226,11 +230,11 @@ void knn_backward(Backend, const KnnBackwardArgs<Real>& args) {
   });
 }
 
-template void nearest_points(ThisCpu, const SearchArgs<float>&, float*, Workspace&);
-template void nearest_points(ThisCpu, const SearchArgs<double>&, double*, Workspace&);
-template void points_in_balls(ThisCpu, const SearchArgs<float>&, float, Workspace&);
-template void points_in_balls(ThisCpu, const SearchArgs<double>&, double, Workspace&);
+template void nearest_points(ThisCpu, const SearchArgs<float>&, float*);
+template void nearest_points(ThisCpu, const SearchArgs<double>&, double*);
+template void points_in_balls(ThisCpu, const SearchArgs<float>&, float);
+template void points_in_balls(ThisCpu, const SearchArgs<double>&, double);
 template void knn_backward(ThisCpu, const KnnBackwardArgs<float>&);
 template void knn_backward(ThisCpu, const KnnBackwardArgs<double>&);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

@@ -4,7 +4,7 @@
 #include "kernels/points/scan.cuh"
 #include "kernels/points/search.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 namespace {
 
 // Where there are few queries, a warp scans each slice of a cloud, and another merges what those find.
@@ -58,8 +58,8 @@ __global__ void knn_backward_kernel(KnnBackwardArgs<Real> args) {
 }
 
 // Building the trees takes a dozen launches. In that time a thread or a warp scans this many points,
-constexpr int32_t kLongestThreadScan = 2048;
-constexpr int32_t kLongestWarpScan = 8192;
+constexpr int32_t kMaxThreadScan = 2048;
+constexpr int32_t kMaxWarpScan = 8192;
 
 // and the whole GPU this many pairs.
 template <class Real>
@@ -74,29 +74,28 @@ bool has_many_pairs(const SearchArgs<Real>& args) {
 template <class Real>
 int32_t slice_count(const SearchArgs<Real>& args) {
   constexpr int64_t kWarpsPerMultiprocessor = 16;
-  constexpr int64_t kLeastSize = 256;
-  constexpr int64_t kLeastCount = 3;  // that repays the second launch
+  constexpr int64_t kMinSize = 256;
+  constexpr int64_t kMinCount = 3;  // that repays the second launch
   const int64_t count =
       std::min({multiprocessors() * kWarpsPerMultiprocessor / (args.clouds.batch * args.queries),
-                static_cast<int64_t>(std::sqrt(args.clouds.size / args.k)), args.clouds.size / kLeastSize});
-  return count < kLeastCount ? 1 : static_cast<int32_t>(count);
+                static_cast<int64_t>(std::sqrt(args.clouds.size / args.k)), args.clouds.size / kMinSize});
+  return count < kMinCount ? 1 : static_cast<int32_t>(count);
 }
 
 template <class Real, class Rule>
-void search(Cuda cuda, const SearchArgs<Real>& args, Rule rule, Workspace& workspace) {
+void search(Cuda cuda, const SearchArgs<Real>& args, Rule rule) {
   const int64_t rows = args.clouds.batch * args.queries;
   const unsigned blocks = blocks_for(rows * kWarpSize, kBlockSize);
   const AnyDivisor queries(args.queries);
   const int32_t count = slice_count(args);
   Slices<typename Rule::Key> slices{count, ceil_div(args.clouds.size, count), nullptr};
   const int64_t merged = count > 1 ? count * args.k : 0;
-  if (has_many_pairs(args) ||
-      slices.size + merged > kLongestWarpScan / ceil_div<int64_t>(args.k, kWarpSize)) {
-    const CloudTrees<Real> trees = build_trees(cuda, args.clouds, workspace);
+  if (has_many_pairs(args) || slices.size + merged > kMaxWarpScan / ceil_div<int64_t>(args.k, kWarpSize)) {
+    const CloudTrees<Real> trees = build_trees(cuda, args.clouds);
     search_trees_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, queries, rule, trees);
     return;
   }
-  if (count > 1) slices.keys = workspace.take<typename Rule::Key>(rows * merged);
+  if (count > 1) slices.keys = cuda.workspace.take<typename Rule::Key>(rows * merged);
   search_slices_kernel<<<dim3(blocks, count), kBlockSize, 0, cuda.stream>>>(args, queries, rule, slices);
   if (count > 1) merge_slices_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, queries, rule, slices);
 }
@@ -104,12 +103,12 @@ void search(Cuda cuda, const SearchArgs<Real>& args, Rule rule, Workspace& works
 }  // namespace
 
 template <class Backend, class Real>
-void nearest_points(Backend cuda, const SearchArgs<Real>& args, Real* dist2, Workspace& workspace) {
+void nearest_points(Backend cuda, const SearchArgs<Real>& args, Real* dist2) {
   constexpr int64_t kEnoughThreads = 8192;
   const bool fills_threads = args.clouds.batch * args.queries >= kEnoughThreads && args.queries >= kWarpSize;
-  if (args.k > kFewNeighbours || !fills_threads || args.clouds.size > kLongestThreadScan ||
+  if (args.k > kFewNeighbours || !fills_threads || args.clouds.size > kMaxThreadScan ||
       has_many_pairs(args)) {
-    return search(cuda, args, Nearest<Real>{dist2}, workspace);
+    return search(cuda, args, Nearest<Real>{dist2});
   }
   constexpr int kThreads = 128;
   const unsigned blocks_per_cloud = blocks_for(args.queries, kThreads);
@@ -121,14 +120,13 @@ void nearest_points(Backend cuda, const SearchArgs<Real>& args, Real* dist2, Wor
 }
 
 template <class Backend, class Real>
-void points_in_balls(Backend cuda, const SearchArgs<Real>& args, Real radius2, Workspace& workspace) {
+void points_in_balls(Backend cuda, const SearchArgs<Real>& args, Real radius2) {
   // A search finds 32 points a pass, and each pass looks into most of a ball. The scan below takes one for
   // any k.
   const bool many_passes = args.k > kWarpSize && args.k / 2 > args.clouds.size / args.k;
-  const bool slices_pay =
-      args.k <= kWarpSize && args.clouds.size > kLongestThreadScan && slice_count(args) > 1;
-  if ((args.clouds.size > kLongestWarpScan || has_many_pairs(args) || slices_pay) && !many_passes) {
-    return search(cuda, args, InBall<Real>{radius2}, workspace);
+  const bool slices_pay = args.k <= kWarpSize && args.clouds.size > kMaxThreadScan && slice_count(args) > 1;
+  if ((args.clouds.size > kMaxWarpScan || has_many_pairs(args) || slices_pay) && !many_passes) {
+    return search(cuda, args, InBall<Real>{radius2});
   }
   const int64_t warps_per_cloud = ceil_div<int64_t>(args.queries, kBallsPerWarp);
   const unsigned blocks = blocks_for(args.clouds.batch * warps_per_cloud * kWarpSize, kBlockSize);
@@ -141,11 +139,11 @@ void knn_backward(Backend cuda, const KnnBackwardArgs<Real>& args) {
       args);
 }
 
-template void nearest_points(Cuda, const SearchArgs<float>&, float*, Workspace&);
-template void nearest_points(Cuda, const SearchArgs<double>&, double*, Workspace&);
-template void points_in_balls(Cuda, const SearchArgs<float>&, float, Workspace&);
-template void points_in_balls(Cuda, const SearchArgs<double>&, double, Workspace&);
+template void nearest_points(Cuda, const SearchArgs<float>&, float*);
+template void nearest_points(Cuda, const SearchArgs<double>&, double*);
+template void points_in_balls(Cuda, const SearchArgs<float>&, float);
+template void points_in_balls(Cuda, const SearchArgs<double>&, double);
 template void knn_backward(Cuda, const KnnBackwardArgs<float>&);
 template void knn_backward(Cuda, const KnnBackwardArgs<double>&);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

@@ -3,20 +3,20 @@
 
 #include "kernels/points/curve.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::points {
 
 // Level 0 holds the leaves, which are runs of 32 points along the curve. The top level has up to 32 nodes.
 template <class Real>
 struct CloudTrees {
-  static constexpr int kMostLevels = 5;  // for 2^30 points
+  static constexpr int kMaxLevels = 5;  // for 2^30 points
 
   int levels = 0;  // none if the clouds are to be scanned
-  std::array<int32_t, kMostLevels> counts{};
-  std::array<const Region<Real>*, kMostLevels> nodes{};  // [batch, count]
-  const CloudPoint<Real>* points = nullptr;              // [batch, 32 * leaves]
+  std::array<int32_t, kMaxLevels> counts{};
+  std::array<const BoundingBox<Real>*, kMaxLevels> nodes{};  // [batch, count]
+  const CloudPoint<Real>* points = nullptr;                  // [batch, 32 * leaves]
 };
 
 template <class Real>
-CloudTrees<Real> build_trees(Cuda cuda, const Clouds<Real>& clouds, Workspace& workspace);
+CloudTrees<Real> build_trees(Cuda cuda, const Clouds<Real>& clouds);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::points

@@ -5,7 +5,7 @@
 
 #include "kernels/common/dtype.h"
 
-namespace myop::kernels {
+namespace myop::kernels::pointwise {
 
 constexpr int kMaxMulDims = 6;
 
@@ -29,4 +29,4 @@ struct MulArgs {
 template <class Backend>
 void mul(Backend backend, const MulArgs& args);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::pointwise

@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "kernels/common/parallel.h"
-#include "kernels/common/rows.h"
+#include "kernels/common/cpu/parallel.h"
+#include "kernels/common/cpu/rows.h"
 #include "kernels/pointwise/mul.h"
 #include "kernels/pointwise/mul_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::pointwise {
 namespace {
 
 // Some rows of an operand, `step` apart.
@@ -85,4 +85,4 @@ void mul(ThisCpu, const MulArgs& args) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::pointwise

@@ -1,9 +1,9 @@
-#include "kernels/common/launch.cuh"
-#include "kernels/common/pack.cuh"
+#include "kernels/common/cuda/launch.cuh"
+#include "kernels/common/cuda/pack.cuh"
 #include "kernels/pointwise/mul.h"
 #include "kernels/pointwise/mul_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::pointwise {
 namespace {
 
 template <class Index>
@@ -73,4 +73,4 @@ void mul(Cuda cuda, const MulArgs& args) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::pointwise

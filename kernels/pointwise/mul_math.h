@@ -5,7 +5,7 @@
 
 #include "kernels/common/inline.h"
 
-namespace myop::kernels {
+namespace myop::kernels::pointwise {
 
 // Integers wrap around, as in torch; in their own type an overflow would be undefined.
 template <class Value>
@@ -17,4 +17,4 @@ MYOP_INLINE Value product(const Value& a, const Value& b) {
   }
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::pointwise

@@ -4,7 +4,7 @@
 
 #include "kernels/common/dtype.h"
 
-namespace myop::kernels {
+namespace myop::kernels::pointwise {
 
 // out = gate <= 0 ? 0 : values. With the input as both it is the rectifier; with the rectifier's result as
 // the gate it is its derivative.
@@ -19,4 +19,4 @@ struct ReluArgs {
 template <class Backend>
 void relu(Backend backend, const ReluArgs& args);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::pointwise

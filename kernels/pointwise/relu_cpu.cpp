@@ -1,8 +1,8 @@
-#include "kernels/common/parallel.h"
-#include "kernels/common/simd.h"
+#include "kernels/common/cpu/parallel.h"
+#include "kernels/common/cpu/simd.h"
 #include "kernels/pointwise/relu.h"
 
-namespace myop::kernels {
+namespace myop::kernels::pointwise {
 
 template <>
 void relu(ThisCpu, const ReluArgs& args) {
@@ -16,4 +16,4 @@ void relu(ThisCpu, const ReluArgs& args) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::pointwise

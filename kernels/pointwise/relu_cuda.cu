@@ -1,8 +1,8 @@
-#include "kernels/common/launch.cuh"
-#include "kernels/common/pack.cuh"
+#include "kernels/common/cuda/launch.cuh"
+#include "kernels/common/cuda/pack.cuh"
 #include "kernels/pointwise/relu.h"
 
-namespace myop::kernels {
+namespace myop::kernels::pointwise {
 namespace {
 
 template <class T, int kWidth>
@@ -34,4 +34,4 @@ void relu(Cuda cuda, const ReluArgs& args) {
   });
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::pointwise

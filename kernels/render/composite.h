@@ -7,7 +7,7 @@
 #include "kernels/common/backend.h"
 #include "kernels/common/indices.h"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 
 // The CUDA kernels check the offsets themselves, since a launch for that would cost a small call a third
 // more.
@@ -53,12 +53,12 @@ struct SampleGradients {
 // On CUDA, float colours of up to this many channels are fused with the scan along the ray. Others take a
 // pass of their own.
 template <class A>
-constexpr int kMostFusedChannels = sizeof(A) == sizeof(float) ? 4 : 0;
+constexpr int kMaxFusedChannels = sizeof(A) == sizeof(float) ? 4 : 0;
 
-// `scratch` is [samples], for CUDA and colours that are not fused. out.colors needs grads.color.
+// out.colors needs grads.color.
 template <class Backend, class A>
 void composite_backward(Backend backend, const Medium<A>& medium, const Rendering<const A>& grads,
-                        const SampleGradients<A>& out, A* scratch);
+                        const SampleGradients<A>& out);
 
 template <class Backend, class A>
 void distortion(Backend backend, const PackedRays<A>& packed, const A* weights, A* losses);
@@ -67,4 +67,4 @@ template <class Backend, class A>
 void distortion_backward(Backend backend, const PackedRays<A>& packed, const A* weights, const A* grad_losses,
                          const SampleGradients<A>& out);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

@@ -1,15 +1,15 @@
 // Only the running sums go ray by ray, in float64. All else is vectorised over the samples of a batch.
 #include <vector>
 
-#include "kernels/common/rows.h"
+#include "kernels/common/cpu/rows.h"
 #include "kernels/render/composite_math.h"
 #include "kernels/render/packed_cpu.h"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 namespace {
 
 template <class A>
-struct Lights {
+struct SampleWeights {
   std::vector<A> weights;
   std::vector<A> beyond;
 
@@ -38,11 +38,11 @@ struct Lights {
       transmitted(Vec<A>::loadu(arriving + i)).store(arriving + i);
       transmitted(Vec<A>::loadu(thicknesses + i)).store(passed + i);
     }
-    const A least = medium.min_transmittance;
+    const A minimum = medium.min_transmittance;
     for (int64_t i = 0; i < count; ++i) {
-      const Light<A> light = Light<A>::of(arriving[i], thicknesses[i], passed[i], least);
-      arriving[i] = light.weight;
-      passed[i] = light.beyond;
+      const SampleWeight<A> weighting = SampleWeight<A>::of(arriving[i], thicknesses[i], passed[i], minimum);
+      arriving[i] = weighting.weight;
+      passed[i] = weighting.beyond;
     }
   }
 
@@ -88,19 +88,20 @@ void blend_colors(const A* weights, const A* colors, int64_t count, int64_t chan
 
 template <class A>
 struct BackwardScratch {
-  Lights<A> lights;
-  std::vector<A> worths;
+  SampleWeights<A> weightings;
+  std::vector<A> grad_weights;
 };
 
-// Adds what the colours give to the worths of one ray's samples, and writes their gradient if that is wanted.
+// Adds what the colours give to the grad_weights of one ray's samples, and writes their gradient if that is
+// wanted.
 template <class A>
 void colors_backward(const A* grad, const A* colors, const A* weights, int64_t count, int64_t any_channels,
-                     A* __restrict worths, A* __restrict grad_colors) {
+                     A* __restrict grad_weights, A* __restrict grad_colors) {
   dispatch_channels(any_channels, [&](const auto channels) {
     if constexpr (std::is_integral_v<decltype(channels)>) {
       dispatch_row<A>(channels, [&](const auto row) {
         for (int64_t i = 0; i < count; ++i) {
-          worths[i] += dot_rows(row, std::array{colors + i * channels}, grad)[0];
+          grad_weights[i] += dot_rows(row, std::array{colors + i * channels}, grad)[0];
           if (grad_colors == nullptr) continue;
           row.for_each_lanes([&](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
             lanes.store(grad_colors + i * channels + c,
@@ -112,7 +113,7 @@ void colors_backward(const A* grad, const A* colors, const A* weights, int64_t c
       std::array<A, decltype(channels)::value> factors{};
       std::copy_n(grad, factors.size(), factors.begin());
       for (int64_t i = 0; i < count; ++i) {
-        for (int64_t c = 0; c < channels; ++c) worths[i] += factors[c] * colors[i * channels + c];
+        for (int64_t c = 0; c < channels; ++c) grad_weights[i] += factors[c] * colors[i * channels + c];
       }
       for (int64_t i = 0; i < (grad_colors == nullptr ? 0 : count); ++i) {
         for (int64_t c = 0; c < channels; ++c) grad_colors[i * channels + c] = factors[c] * weights[i];
@@ -124,30 +125,30 @@ void colors_backward(const A* grad, const A* colors, const A* weights, int64_t c
 template <class A>
 void backward_of_ray(const Medium<A>& medium, const Rendering<const A>& grads, const SampleGradients<A>& out,
                      int64_t ray, int64_t first, int64_t count, const A* weights, const A* beyond,
-                     A* __restrict worths) {
+                     A* __restrict grad_weights) {
   const A* sigmas = medium.sigmas + first;
   const A* starts = medium.packed.t_starts + first;
   const A* ends = medium.packed.t_ends + first;
   const int64_t channels = medium.channels;
   const A grad_depth = grads.depth == nullptr ? 0 : grads.depth[ray];
 
-  std::fill_n(worths, count, grads.opacity == nullptr ? 0 : grads.opacity[ray]);
-  for (int64_t i = 0; grads.weights != nullptr && i < count; ++i) worths[i] += grads.weights[first + i];
+  std::fill_n(grad_weights, count, grads.opacity == nullptr ? 0 : grads.opacity[ray]);
+  for (int64_t i = 0; grads.weights != nullptr && i < count; ++i) grad_weights[i] += grads.weights[first + i];
   for (int64_t i = 0; grads.depth != nullptr && i < count; ++i)
-    worths[i] += grad_depth * midpoint_of(starts[i], ends[i]);
+    grad_weights[i] += grad_depth * midpoint_of(starts[i], ends[i]);
   if (grads.color != nullptr) {
     colors_backward(grads.color + ray * channels, medium.colors + first * channels, weights, count, channels,
-                    worths, out.colors == nullptr ? nullptr : out.colors + first * channels);
+                    grad_weights, out.colors == nullptr ? nullptr : out.colors + first * channels);
   }
 
   A* __restrict values = out.values + first;
   double later = 0;
   for (int64_t i = count - 1; i >= 0; --i) {
     values[i] = static_cast<A>(later);
-    later += weights[i] * worths[i];
+    later += weights[i] * grad_weights[i];
   }
   const auto gradient = [&](int64_t i) MYOP_INLINE_LAMBDA {
-    return sigma_gradient(sigmas[i], starts[i], ends[i], {weights[i], beyond[i]}, worths[i], values[i],
+    return sigma_gradient(sigmas[i], starts[i], ends[i], {weights[i], beyond[i]}, grad_weights[i], values[i],
                           grad_depth);
   };
   if (out.t_starts != nullptr) {
@@ -164,34 +165,35 @@ void backward_of_ray(const Medium<A>& medium, const Rendering<const A>& grads, c
 template <class Backend, class A>
 void composite(Backend, const Medium<A>& medium, const Rendering<A>& out) {
   const int64_t channels = medium.channels;
-  for_each_batch<Lights<A>>(medium.packed, 8 + channels, [&](const RayBatch& batch, Lights<A>& lights) {
-    lights.compute(medium, batch);
-    const A* weights = lights.weights.data();
-    const A* starts = medium.packed.t_starts + batch.first;
-    const A* ends = medium.packed.t_ends + batch.first;
-    std::copy_n(weights, batch.count, out.weights + batch.first);
-    batch.for_each_ray([&](int64_t ray, int64_t from, int64_t to) {
-      out.opacity[ray] = sum_of<A>(from, to, [&](int64_t i) { return weights[i]; });
-      out.depth[ray] =
-          sum_of<A>(from, to, [&](int64_t i) { return weights[i] * midpoint_of(starts[i], ends[i]); });
-      blend_colors(weights + from, medium.colors + (batch.first + from) * channels, to - from, channels,
-                   out.color + ray * channels);
-    });
-  });
+  for_each_batch<SampleWeights<A>>(
+      medium.packed, 8 + channels, [&](const RayBatch& batch, SampleWeights<A>& weightings) {
+        weightings.compute(medium, batch);
+        const A* weights = weightings.weights.data();
+        const A* starts = medium.packed.t_starts + batch.first;
+        const A* ends = medium.packed.t_ends + batch.first;
+        std::copy_n(weights, batch.count, out.weights + batch.first);
+        batch.for_each_ray([&](int64_t ray, int64_t from, int64_t to) {
+          out.opacity[ray] = sum_of<A>(from, to, [&](int64_t i) { return weights[i]; });
+          out.depth[ray] =
+              sum_of<A>(from, to, [&](int64_t i) { return weights[i] * midpoint_of(starts[i], ends[i]); });
+          blend_colors(weights + from, medium.colors + (batch.first + from) * channels, to - from, channels,
+                       out.color + ray * channels);
+        });
+      });
 }
 
 template <class Backend, class A>
 void composite_backward(Backend, const Medium<A>& medium, const Rendering<const A>& grads,
-                        const SampleGradients<A>& out, A* /*scratch*/) {
+                        const SampleGradients<A>& out) {
   using Scratch = BackwardScratch<A>;
   for_each_batch<Scratch>(medium.packed, 8 + medium.channels, [&](const RayBatch& batch, Scratch& scratch) {
-    Lights<A>& lights = scratch.lights;
-    lights.compute(medium, batch);
-    scratch.worths.resize(lights.weights.size());
+    SampleWeights<A>& weightings = scratch.weightings;
+    weightings.compute(medium, batch);
+    scratch.grad_weights.resize(weightings.weights.size());
     batch.for_each_ray([&](int64_t ray, int64_t from, int64_t to) {
       if (from == to) return;
-      backward_of_ray(medium, grads, out, ray, batch.first + from, to - from, &lights.weights[from],
-                      &lights.beyond[from], scratch.worths.data());
+      backward_of_ray(medium, grads, out, ray, batch.first + from, to - from, &weightings.weights[from],
+                      &weightings.beyond[from], scratch.grad_weights.data());
     });
   });
 }
@@ -199,8 +201,8 @@ void composite_backward(Backend, const Medium<A>& medium, const Rendering<const 
 template void composite(ThisCpu, const Medium<float>&, const Rendering<float>&);
 template void composite(ThisCpu, const Medium<double>&, const Rendering<double>&);
 template void composite_backward(ThisCpu, const Medium<float>&, const Rendering<const float>&,
-                                 const SampleGradients<float>&, float*);
+                                 const SampleGradients<float>&);
 template void composite_backward(ThisCpu, const Medium<double>&, const Rendering<const double>&,
-                                 const SampleGradients<double>&, double*);
+                                 const SampleGradients<double>&);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

@@ -2,7 +2,7 @@
 #include "kernels/render/packed.cuh"
 #include "kernels/render/wide_colors.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 namespace {
 
 __device__ const char kBadOffsets[] =
@@ -26,15 +26,15 @@ struct Intervals {
     for (int k = 0; k < kPerLane; ++k) found[k] = thickness_of(sigmas[k], starts[k], ends[k]);
     return found;
   }
-  __device__ Light<A> light(int k, A in_front, A min_transmittance) const {
+  __device__ SampleWeight<A> weighting(int k, A in_front, A min_transmittance) const {
     const A thickness = thickness_of(sigmas[k], starts[k], ends[k]);
-    return Light<A>::of(std::exp(-in_front), thickness, std::exp(-thickness), min_transmittance);
+    return SampleWeight<A>::of(std::exp(-in_front), thickness, std::exp(-thickness), min_transmittance);
   }
 };
 
 // Without channels it leaves the colours alone. The opacity and the depth may then be null too.
 template <class A, int kChannels>
-__global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 6>)
+__global__ void __launch_bounds__(kPackedThreads, kMinBlocks<A, 6>)
     composite_kernel(Medium<A> medium, Rendering<A> out, int rays_per_warp) {
   const RayGroup group(medium.packed, rays_per_warp, kBadOffsets);
   double carry = 0;
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 6>)
     Quad<A> weights;
     MYOP_UNROLL
     for (int k = 0; k < kPerLane; ++k)
-      weights[k] = intervals.light(k, in_front[k], medium.min_transmittance).weight;
+      weights[k] = intervals.weighting(k, in_front[k], medium.min_transmittance).weight;
     step.store(out.weights, weights);
 
     const auto blend = [&](const auto& value_of) {
@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 6>)
 // The transmittance is a sum from the front and the gradient one from the back; taking either as a total less
 // the other part would cancel. So a warp goes both ways, and finds its samples in the cache on the way back.
 template <class A, int kChannels>
-__global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 5>)
+__global__ void __launch_bounds__(kPackedThreads, kMinBlocks<A, 5>)
     composite_backward_kernel(Medium<A> medium, Rendering<const A> grads, SampleGradients<A> out,
                               int rays_per_warp) {
   const RayGroup group(medium.packed, rays_per_warp, kBadOffsets);
@@ -99,30 +99,30 @@ __global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 5>)
   for_each_step<true>(group, [&](Step<true>& step) {
     const Intervals<A> intervals(medium, step);
     const Quad<A> in_front = step.template load<1, true>(out.values);
-    Quad<A> worths = grads.weights == nullptr ? Quad<A>{} : step.load(grads.weights);
+    Quad<A> grad_weights = grads.weights == nullptr ? Quad<A>{} : step.load(grads.weights);
     std::array<A, kPerLane * kChannels> colors;
     if constexpr (kChannels > 0) colors = step.template load<kChannels>(medium.colors);
     step.find_heads();
 
     const Quad<int> owners = step.owners(owner_carry);
-    Quad<Light<A>> lights;
+    Quad<SampleWeight<A>> weightings;
     Quad<A> to_depth{};
     Quad<A> terms;
     MYOP_UNROLL
     for (int k = 0; k < kPerLane; ++k) {
-      lights[k] = intervals.light(k, in_front[k], medium.min_transmittance);
-      if (grads.opacity != nullptr) worths[k] += __shfl_sync(kEveryLane, grad_opacity, owners[k]);
+      weightings[k] = intervals.weighting(k, in_front[k], medium.min_transmittance);
+      if (grads.opacity != nullptr) grad_weights[k] += __shfl_sync(kFullMask, grad_opacity, owners[k]);
       if (grads.depth != nullptr) {
-        to_depth[k] = __shfl_sync(kEveryLane, grad_depth, owners[k]);
-        worths[k] += to_depth[k] * midpoint_of(intervals.starts[k], intervals.ends[k]);
+        to_depth[k] = __shfl_sync(kFullMask, grad_depth, owners[k]);
+        grad_weights[k] += to_depth[k] * midpoint_of(intervals.starts[k], intervals.ends[k]);
       }
       MYOP_UNROLL
       for (int c = 0; c < kChannels; ++c) {
-        const A grad = __shfl_sync(kEveryLane, grad_color[c], owners[k]);
-        worths[k] += grad * colors[k * kChannels + c];
-        colors[k * kChannels + c] = grad * lights[k].weight;
+        const A grad = __shfl_sync(kFullMask, grad_color[c], owners[k]);
+        grad_weights[k] += grad * colors[k * kChannels + c];
+        colors[k * kChannels + c] = grad * weightings[k].weight;
       }
-      terms[k] = lights[k].weight * worths[k];
+      terms[k] = weightings[k].weight * grad_weights[k];
     }
     if constexpr (kChannels > 0) {
       if (out.colors != nullptr) step.store(out.colors, colors);
@@ -130,14 +130,14 @@ __global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 5>)
 
     const Quad<A> later = step.sums_before(terms, carry);
     store_gradients(step, out, [&](int k) {
-      return sigma_gradient(intervals.sigmas[k], intervals.starts[k], intervals.ends[k], lights[k], worths[k],
-                            later[k], to_depth[k]);
+      return sigma_gradient(intervals.sigmas[k], intervals.starts[k], intervals.ends[k], weightings[k],
+                            grad_weights[k], later[k], to_depth[k]);
     });
   });
 }
 
 // Calls `body`, a lambda of the form []<int kChannels>() {...}, with 0 for colours that are not fused.
-template <class A, int kChannels = kMostFusedChannels<A>, class Body>
+template <class A, int kChannels = kMaxFusedChannels<A>, class Body>
 void dispatch_channels(int64_t channels, const Body& body) {
   if constexpr (kChannels > 0) {
     if (channels != kChannels) return dispatch_channels<A, kChannels - 1>(channels, body);
@@ -152,16 +152,17 @@ void composite(Backend cuda, const Medium<A>& medium, const Rendering<A>& out) {
   dispatch_channels<A>(medium.channels, [&]<int kChannels>() {
     launch_on_rays(cuda, medium.packed, composite_kernel<A, kChannels>, medium, out);
   });
-  if (medium.channels > kMostFusedChannels<A>) blend_wide_colors(cuda, medium, out.weights, out.color);
+  if (medium.channels > kMaxFusedChannels<A>) blend_wide_colors(cuda, medium, out.weights, out.color);
 }
 
 template <class Backend, class A>
 void composite_backward(Backend cuda, const Medium<A>& medium, const Rendering<const A>& grads,
-                        const SampleGradients<A>& out, A* scratch) {
+                        const SampleGradients<A>& out) {
   Rendering<const A> rest = grads;
   const int64_t channels = grads.color == nullptr ? 0 : medium.channels;
-  if (channels > kMostFusedChannels<A>) {
+  if (channels > kMaxFusedChannels<A>) {
     launch_on_rays(cuda, medium.packed, composite_kernel<A, 0>, medium, Rendering<A>{.weights = out.values});
+    A* scratch = cuda.workspace.template take<A>(medium.packed.samples);
     wide_colors_backward(cuda, medium, grads, out.values, out.colors, scratch);
     rest.weights = scratch;
   }
@@ -173,8 +174,8 @@ void composite_backward(Backend cuda, const Medium<A>& medium, const Rendering<c
 template void composite(Cuda, const Medium<float>&, const Rendering<float>&);
 template void composite(Cuda, const Medium<double>&, const Rendering<double>&);
 template void composite_backward(Cuda, const Medium<float>&, const Rendering<const float>&,
-                                 const SampleGradients<float>&, float*);
+                                 const SampleGradients<float>&);
 template void composite_backward(Cuda, const Medium<double>&, const Rendering<const double>&,
-                                 const SampleGradients<double>&, double*);
+                                 const SampleGradients<double>&);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

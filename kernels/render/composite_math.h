@@ -6,7 +6,7 @@
 
 #include "kernels/common/inline.h"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 
 template <class A>
 MYOP_INLINE A thickness_of(A sigma, A t_start, A t_end) {
@@ -34,11 +34,11 @@ MYOP_INLINE double alpha_of(double thickness, double /*passed*/) {
 }
 
 template <class A>
-struct Light {
+struct SampleWeight {
   A weight;
   A beyond;  // the transmittance behind the sample, which is the weight's derivative by its thickness
 
-  MYOP_INLINE static Light of(A transmittance, A thickness, A passed, A min_transmittance) {
+  MYOP_INLINE static SampleWeight of(A transmittance, A thickness, A passed, A min_transmittance) {
     const A arriving = transmittance < min_transmittance ? 0 : transmittance;
     return {arriving * alpha_of(thickness, passed), arriving * passed};
   }
@@ -56,13 +56,14 @@ MYOP_INLINE A finite_or_zero(A value) {
   return std::abs(value) <= std::numeric_limits<A>::max() ? value : 0;
 }
 
-// `worth` is the gradient to this sample's weight, and `later` the sum of weight times worth behind it.
+// `grad_weight` is the gradient to this sample's weight, and `later` the sum of weight times grad_weight
+// behind it.
 template <class A>
-MYOP_INLINE IntervalGradient<A> sigma_gradient(A sigma, A t_start, A t_end, Light<A> light, A worth, A later,
-                                               A grad_depth) {
-  const A to_thickness = light.beyond * worth - later;
+MYOP_INLINE IntervalGradient<A> sigma_gradient(A sigma, A t_start, A t_end, SampleWeight<A> term,
+                                               A grad_weight, A later, A grad_depth) {
+  const A to_thickness = term.beyond * grad_weight - later;
   const A to_length = to_thickness * finite_or_zero(sigma);
-  const A to_each_end = grad_depth * light.weight * A{0.5};
+  const A to_each_end = grad_depth * term.weight * A{0.5};
   return {to_thickness * finite_or_zero(t_end - t_start), to_each_end - to_length, to_each_end + to_length};
 }
 
@@ -90,4 +91,4 @@ MYOP_INLINE IntervalGradient<A> distortion_gradient(A grad, A weight, A length, 
           grad * weight * (imbalance + third)};
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

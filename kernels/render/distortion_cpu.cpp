@@ -4,7 +4,7 @@
 #include "kernels/render/composite_math.h"
 #include "kernels/render/packed_cpu.h"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 namespace {
 
 constexpr int64_t kElementsPerSample = 6;
@@ -91,4 +91,4 @@ template void distortion_backward(ThisCpu, const PackedRays<float>&, const float
 template void distortion_backward(ThisCpu, const PackedRays<double>&, const double*, const double*,
                                   const SampleGradients<double>&);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

@@ -1,7 +1,7 @@
 #include "kernels/render/composite_math.h"
 #include "kernels/render/packed.cuh"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 namespace {
 
 __device__ const char kBadOffsets[] =
@@ -67,7 +67,7 @@ __global__ void __launch_bounds__(kPackedThreads)
 
 // The way out leaves its sums in the gradients, where the way back finds them.
 template <class A>
-__global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 6>)
+__global__ void __launch_bounds__(kPackedThreads, kMinBlocks<A, 6>)
     distortion_backward_kernel(PackedRays<A> packed, const A* weights, const A* grad_losses,
                                SampleGradients<A> out, int rays_per_warp) {
   const RayGroup group(packed, rays_per_warp, kBadOffsets);
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kPackedThreads, kLeastBlocks<A, 6>)
     const Spread<A> back = scan.advance(packed, weights, step);
     const Quad<int> owners = step.owners(owner_carry);
     store_gradients(step, out, [&](int k) {
-      return distortion_gradient(__shfl_sync(kEveryLane, grad, owners[k]), back.weights[k], back.lengths[k],
+      return distortion_gradient(__shfl_sync(kFullMask, grad, owners[k]), back.weights[k], back.lengths[k],
                                  distance_in_front[k] + back.distance_before[k],
                                  weight_in_front[k] - back.weight_before[k]);
     });
@@ -114,4 +114,4 @@ template void distortion_backward(Cuda, const PackedRays<float>&, const float*, 
 template void distortion_backward(Cuda, const PackedRays<double>&, const double*, const double*,
                                   const SampleGradients<double>&);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

@@ -1,52 +1,53 @@
-// A thread marches one ray at a time. It tests a stretch against the bricks, and then locates all the steps
+// A thread marches one ray at a time. It tests a chunk against the bricks, and then locates all the steps
 // of one that remains together, with a step in each vector lane.
 #include <bit>
 
-#include "kernels/common/parallel.h"
-#include "kernels/common/simd.h"
+#include "kernels/common/cpu/parallel.h"
+#include "kernels/common/cpu/simd.h"
+#include "kernels/primitives/scan.h"
 #include "kernels/render/march_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 namespace {
 
 template <class Real>
-using Edges = std::array<Real, kStretch + 1>;
+using Edges = std::array<Real, kChunkSteps + 1>;
 
 template <class Real>
-MYOP_INLINE Edges<Real> edges_of(const Marcher<Real>& ray, int stretch) {
-  const int first = stretch * kStretch;
+MYOP_INLINE Edges<Real> edges_of(const Marcher<Real>& ray, int chunk) {
+  const int first = chunk * kChunkSteps;
   Edges<Real> edges;
-  if (first + kStretch <= ray.plan.straight) {
+  if (first + kChunkSteps <= ray.plan.straight) {
     MYOP_KEEP_LOOP
-    for (int i = 0; i < kStretch; ++i) edges[i] = ray.straight_edge(first + i);
-    edges[kStretch] = ray.straight_edge(first + kStretch);
+    for (int i = 0; i < kChunkSteps; ++i) edges[i] = ray.straight_edge(first + i);
+    edges[kChunkSteps] = ray.straight_edge(first + kChunkSteps);
   } else {
-    for (int i = 0; i <= kStretch; ++i) edges[i] = ray.edge(first + i);
+    for (int i = 0; i <= kChunkSteps; ++i) edges[i] = ray.edge(first + i);
   }
   return edges;
 }
 
-// Calls visit(record) for each stretch that keeps a step.
+// Calls visit(record) for each chunk that keeps a step.
 template <class Real, class Visit>
 void march(const Marcher<Real>& ray, const Visit& visit) {
   Real to = ray.edge(0);
-  for (int stretch = 0; stretch < kMostSteps / kStretch && to < ray.plan.end; ++stretch) {
-    const Real from = std::exchange(to, ray.edge((stretch + 1) * kStretch));
+  for (int chunk = 0; chunk < kMaxSteps / kChunkSteps && to < ray.plan.end; ++chunk) {
+    const Real from = std::exchange(to, ray.edge((chunk + 1) * kChunkSteps));
     if (!ray.may_keep(from, to)) continue;
-    const Edges<Real> edges = edges_of(ray, stretch);
-    std::array<int64_t, kStretch> cells{};
+    const Edges<Real> edges = edges_of(ray, chunk);
+    std::array<int64_t, kChunkSteps> cells{};
     uint32_t reached = 0;
     MYOP_KEEP_LOOP
-    for (int i = 0; i < kStretch; ++i) {
+    for (int i = 0; i < kChunkSteps; ++i) {
       const Real t = ray.midpoint(edges[i], edges[i + 1]);
       cells[i] = ray.cell_index(t);
       reached += t < ray.plan.end ? 1 : 0;
     }
     uint32_t kept = 0;
     MYOP_UNROLL
-    for (int i = 0; i < kStretch; ++i) kept |= (ray.args.grid.cells[cells[i]] != 0 ? 1U : 0U) << i;
+    for (int i = 0; i < kChunkSteps; ++i) kept |= (ray.args.grid.cells[cells[i]] != 0 ? 1U : 0U) << i;
     kept &= (1U << reached) - 1;
-    if (kept != 0) visit(static_cast<uint32_t>(stretch) << kStretch | kept);
+    if (kept != 0) visit(static_cast<uint32_t>(chunk) << kChunkSteps | kept);
   }
 }
 
@@ -80,7 +81,8 @@ void ray_aabb(Backend, const RayAabbArgs<Real>& args) {
 }
 
 template <class Backend, class Real>
-void count_samples(Backend, const MarchArgs<Real>& args, int64_t* counts) {
+void count_samples(Backend cpu, MarchArgs<Real>& args, int64_t* offsets) {
+  args.take_scratch(cpu.workspace);
   constexpr int64_t kTypicalSteps = 512;
   parallel_for(args.grid.brick_count(), kBrickSide * int64_t{kBrickSide}, [&](int64_t begin, int64_t end) {
     for (int64_t brick = begin; brick < end; ++brick) fill_brick(args.grid, static_cast<int>(brick));
@@ -88,17 +90,18 @@ void count_samples(Backend, const MarchArgs<Real>& args, int64_t* counts) {
   for_each_ray(args.rays.count, args.rays.count * kTypicalSteps, [&](int64_t index) {
     RayPlan<Real>& plan = args.plans[index] = plan_ray(args, index);
     int64_t samples = 0;
-    march(Marcher<Real>{args, plan}, [&](StretchRecord record) {
+    march(Marcher<Real>{args, plan}, [&](ChunkRecord record) {
       if (plan.records < kRecordsPerRay) args.records[index * kRecordsPerRay + plan.records] = record;
       ++plan.records;
       samples += std::popcount(static_cast<uint16_t>(record));
     });
-    counts[index + 1] = samples;
+    offsets[index + 1] = samples;
   });
   MarchFault fault = MarchFault::kNone;
   for (int64_t index = 0; index < args.rays.count; ++index) fault = std::max(fault, args.plans[index].fault);
-  counts[0] = 0;
-  counts[args.rays.count + 1] = static_cast<int64_t>(fault);
+  offsets[0] = 0;
+  offsets[args.rays.count + 1] = static_cast<int64_t>(fault);
+  primitives::inclusive_sum(cpu, offsets, args.rays.count + 2);
 }
 
 template <class Backend, class Real>
@@ -107,8 +110,8 @@ void write_samples(Backend, const MarchArgs<Real>& args, const Samples<Real>& ou
     const Marcher<Real> ray{args, args.plans[index]};
     int64_t sample = out.offsets[index];
     std::fill(out.ray_ids + sample, out.ray_ids + out.offsets[index + 1], index);
-    const auto write = [&](StretchRecord record) {
-      const Edges<Real> edges = edges_of(ray, static_cast<int>(record >> kStretch));
+    const auto write = [&](ChunkRecord record) {
+      const Edges<Real> edges = edges_of(ray, static_cast<int>(record >> kChunkSteps));
       for (uint32_t kept = static_cast<uint16_t>(record); kept != 0; kept &= kept - 1, ++sample) {
         out.t_starts[sample] = edges[std::countr_zero(kept)];
         out.t_ends[sample] = edges[std::countr_zero(kept) + 1];
@@ -121,9 +124,9 @@ void write_samples(Backend, const MarchArgs<Real>& args, const Samples<Real>& ou
 
 template void ray_aabb(ThisCpu, const RayAabbArgs<float>&);
 template void ray_aabb(ThisCpu, const RayAabbArgs<double>&);
-template void count_samples(ThisCpu, const MarchArgs<float>&, int64_t*);
-template void count_samples(ThisCpu, const MarchArgs<double>&, int64_t*);
+template void count_samples(ThisCpu, MarchArgs<float>&, int64_t*);
+template void count_samples(ThisCpu, MarchArgs<double>&, int64_t*);
 template void write_samples(ThisCpu, const MarchArgs<float>&, const Samples<float>&);
 template void write_samples(ThisCpu, const MarchArgs<double>&, const Samples<double>&);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

@@ -1,12 +1,13 @@
-// A warp marches one ray. Each lane first tests a stretch against the bricks; then the stretches that remain
+// A warp marches one ray. Each lane first tests a chunk against the bricks; then the chunks that remain
 // are taken two at a time, with a step in each lane.
-#include "kernels/common/launch.cuh"
+#include "kernels/common/cuda/launch.cuh"
+#include "kernels/primitives/scan.h"
 #include "kernels/render/march_math.h"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 namespace {
 
-static_assert(2 * kStretch == kWarpSize && kRecordsPerRay == kWarpSize);
+static_assert(2 * kChunkSteps == kWarpSize && kRecordsPerRay == kWarpSize);
 
 // Few, since a block keeps its place until its longest ray is done.
 constexpr int kRaysPerBlock = 4;
@@ -31,24 +32,24 @@ __global__ void prepare_kernel(const __grid_constant__ MarchArgs<Real> args, int
   if (i < args.rays.count) args.plans[i] = plan_ray(args, i);
 }
 
-// The whole warp calls visit(stretch, kept) together: each half with a stretch, and each lane for one step of
+// The whole warp calls visit(chunk, kept) together: each half with a chunk, and each lane for one step of
 // it.
 template <class Real, class Visit>
 __device__ __forceinline__ void march(const Marcher<Real>& ray, const Visit& visit) {
   const int lane = threadIdx.x % kWarpSize;
-  for (int first = 0; first < kMostSteps / kStretch; first += kWarpSize) {
-    const Real from = ray.edge((first + lane) * kStretch);
+  for (int first = 0; first < kMaxSteps / kChunkSteps; first += kWarpSize) {
+    const Real from = ray.edge((first + lane) * kChunkSteps);
     const bool reached = from < ray.plan.end;
     unsigned left =
-        __ballot_sync(kEveryLane, reached && ray.may_keep(from, ray.edge((first + lane + 1) * kStretch)));
+        __ballot_sync(kFullMask, reached && ray.may_keep(from, ray.edge((first + lane + 1) * kChunkSteps)));
     while (left != 0) {
       const unsigned rest = left & (left - 1);
-      const unsigned mine = lane < kStretch ? left : rest;
-      const int stretch = first + __ffs(mine) - 1;
-      visit(stretch, mine != 0 && ray.keeps(stretch * kStretch + lane % kStretch));
+      const unsigned mine = lane < kChunkSteps ? left : rest;
+      const int chunk = first + __ffs(mine) - 1;
+      visit(chunk, mine != 0 && ray.keeps(chunk * kChunkSteps + lane % kChunkSteps));
       left = rest & (rest - 1);
     }
-    if (!__all_sync(kEveryLane, reached)) return;
+    if (!__all_sync(kFullMask, reached)) return;
   }
 }
 
@@ -59,18 +60,18 @@ __global__ void __launch_bounds__(kMarchThreads)
   if (index >= args.rays.count) return;
   const int lane = threadIdx.x % kWarpSize;
   const Marcher<Real> ray{args, args.plans[index]};
-  StretchRecord* records = args.records + index * kRecordsPerRay;
+  ChunkRecord* records = args.records + index * kRecordsPerRay;
 
   int samples = 0;
   int recorded = 0;
-  march(ray, [&](int stretch, bool kept) {
-    const unsigned both = __ballot_sync(kEveryLane, kept);
+  march(ray, [&](int chunk, bool kept) {
+    const unsigned both = __ballot_sync(kFullMask, kept);
     const unsigned lower = both & 0xffff;
-    const unsigned upper = both >> kStretch;
-    const unsigned mine = lane < kStretch ? lower : upper;
-    const int slot = recorded + (lane >= kStretch && lower != 0);
-    if (lane % kStretch == 0 && mine != 0 && slot < kRecordsPerRay)
-      records[slot] = static_cast<unsigned>(stretch) << kStretch | mine;
+    const unsigned upper = both >> kChunkSteps;
+    const unsigned mine = lane < kChunkSteps ? lower : upper;
+    const int slot = recorded + (lane >= kChunkSteps && lower != 0);
+    if (lane % kChunkSteps == 0 && mine != 0 && slot < kRecordsPerRay)
+      records[slot] = static_cast<unsigned>(chunk) << kChunkSteps | mine;
     recorded += (lower != 0) + (upper != 0);
     samples += __popc(both);
   });
@@ -92,10 +93,10 @@ __global__ void __launch_bounds__(kMarchThreads)
   const Marcher<Real> ray{args, args.plans[index]};
 
   int64_t written = out.offsets[index];
-  const auto write = [&](int stretch, bool kept) {
-    const unsigned all = __ballot_sync(kEveryLane, kept);
+  const auto write = [&](int chunk, bool kept) {
+    const unsigned all = __ballot_sync(kFullMask, kept);
     const int64_t sample = written + __popc(all & ((1U << lane) - 1));
-    const int step = stretch * kStretch + lane % kStretch;
+    const int step = chunk * kChunkSteps + lane % kChunkSteps;
     if (kept) {
       out.t_starts[sample] = ray.edge(step);
       out.t_ends[sample] = ray.edge(step + 1);
@@ -105,10 +106,10 @@ __global__ void __launch_bounds__(kMarchThreads)
   };
 
   if (ray.plan.records > kRecordsPerRay) return march(ray, write);
-  const StretchRecord held = lane < ray.plan.records ? args.records[index * kRecordsPerRay + lane] : 0;
+  const ChunkRecord held = lane < ray.plan.records ? args.records[index * kRecordsPerRay + lane] : 0;
   for (int first = 0; first < ray.plan.records; first += 2) {
-    const StretchRecord record = __shfl_sync(kEveryLane, held, first + lane / kStretch);
-    write(record >> kStretch, (record >> lane % kStretch & 1) != 0);
+    const ChunkRecord record = __shfl_sync(kFullMask, held, first + lane / kChunkSteps);
+    write(record >> kChunkSteps, (record >> lane % kChunkSteps & 1) != 0);
   }
 }
 
@@ -120,11 +121,14 @@ void ray_aabb(Backend cuda, const RayAabbArgs<Real>& args) {
 }
 
 template <class Backend, class Real>
-void count_samples(Backend cuda, const MarchArgs<Real>& args, int64_t* counts) {
+void count_samples(Backend cuda, MarchArgs<Real>& args, int64_t* offsets) {
+  args.take_scratch(cuda.workspace);
   const int bricks = args.grid.brick_count();
   prepare_kernel<<<blocks_for(std::max<int64_t>(bricks, args.rays.count), kBlockSize), kBlockSize, 0,
-                   cuda.stream>>>(args, bricks, counts);
-  count_kernel<<<blocks_for(args.rays.count, kRaysPerBlock), kMarchThreads, 0, cuda.stream>>>(args, counts);
+                   cuda.stream>>>(args, bricks, offsets);
+  count_kernel<<<blocks_for(args.rays.count, kRaysPerBlock), kMarchThreads, 0, cuda.stream>>>(args, offsets);
+  check_launches();  // before the host sizes its results by these
+  primitives::inclusive_sum(cuda, offsets, args.rays.count + 2);
 }
 
 template <class Backend, class Real>
@@ -134,9 +138,9 @@ void write_samples(Backend cuda, const MarchArgs<Real>& args, const Samples<Real
 
 template void ray_aabb(Cuda, const RayAabbArgs<float>&);
 template void ray_aabb(Cuda, const RayAabbArgs<double>&);
-template void count_samples(Cuda, const MarchArgs<float>&, int64_t*);
-template void count_samples(Cuda, const MarchArgs<double>&, int64_t*);
+template void count_samples(Cuda, MarchArgs<float>&, int64_t*);
+template void count_samples(Cuda, MarchArgs<double>&, int64_t*);
 template void write_samples(Cuda, const MarchArgs<float>&, const Samples<float>&);
 template void write_samples(Cuda, const MarchArgs<double>&, const Samples<double>&);
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

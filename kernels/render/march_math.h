@@ -1,6 +1,6 @@
-// The definition of a ray's samples, and a test that rules out a whole stretch of them.
+// The definition of a ray's samples, and a test that rules out a whole chunk of them.
 //
-// Every step from t to a cell's index is monotonic, rounding included. So the samples of a stretch lie in the
+// Every step from t to a cell's index is monotonic, rounding included. So the samples of a chunk lie in the
 // box of cells between its two ends, and skipping it where that box is empty changes no result.
 #pragma once
 
@@ -12,7 +12,7 @@
 #include "kernels/common/scalar.h"
 #include "kernels/render/march.h"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 
 template <class Real>
 using Vector = std::array<Real, 3>;
@@ -160,7 +160,7 @@ struct Marcher {
       return any != 0;
     }
     // A larger box would take longer than the steps themselves.
-    if ((span[0] + 1) * (span[1] + 1) * (span[2] + 1) > 2 * kStretch) return true;
+    if ((span[0] + 1) * (span[1] + 1) * (span[2] + 1) > 2 * kChunkSteps) return true;
     for (int x = 0; x <= span[0]; ++x) {
       for (int y = 0; y <= span[1]; ++y) {
         const int depth = span[2] + 1;
@@ -179,7 +179,7 @@ MYOP_INLINE RayPlan<Real> plan_ray(const MarchArgs<Real>& args, int64_t ray) {
   const Vector<Real> origin = load_vector(args.rays.origins + 3 * ray);
   const Vector<Real> direction = load_vector(args.rays.directions + 3 * ray);
   const Real jitter = args.jitter == nullptr ? 0 : args.jitter[ray];
-  RayPlan<Real> plan{.straight = 2 * kMostSteps};
+  RayPlan<Real> plan{.straight = 2 * kMaxSteps};
   if (!(jitter >= 0 && jitter <= 1)) plan.fault = MarchFault::kJitter;
 
   Vector<Real> low{};
@@ -209,7 +209,7 @@ MYOP_INLINE RayPlan<Real> plan_ray(const MarchArgs<Real>& args, int64_t ray) {
     plan.bend = marcher.straight_edge(plan.straight);
     marcher.plan = plan;
   }
-  if (marcher.midpoint(marcher.edge(kMostSteps), marcher.edge(kMostSteps + 1)) < end) {
+  if (marcher.midpoint(marcher.edge(kMaxSteps), marcher.edge(kMaxSteps + 1)) < end) {
     plan.fault = MarchFault::kTooManySteps;
   } else if (end + std::max(args.step, rounded_product(end, args.cone_angle)) == end) {
     plan.fault = MarchFault::kStepTooSmall;  // against t, the last step is the smallest
@@ -248,4 +248,4 @@ MYOP_INLINE void fill_brick(const Occupancy& grid, int brick) {
   grid.filled_bricks[brick] = any != 0 ? 1 : 0;
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

@@ -3,12 +3,12 @@
 // lanes are busy whatever the rays' lengths, and sums along a ray are segmented scans.
 #pragma once
 
-#include "kernels/common/fail.cuh"
-#include "kernels/common/launch.cuh"
-#include "kernels/common/pack.cuh"
+#include "kernels/common/cuda/fail.cuh"
+#include "kernels/common/cuda/launch.cuh"
+#include "kernels/common/cuda/pack.cuh"
 #include "kernels/render/composite.h"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 
 constexpr int kPerLane = 4;
 constexpr int kPerStep = kPerLane * kWarpSize;
@@ -17,7 +17,7 @@ constexpr int kPackedThreads = kPackedWarps * kWarpSize;
 
 // For __launch_bounds__. Left alone, the compiler takes more registers than hiding the loads allows.
 template <class A, int kInFloat>
-constexpr int kLeastBlocks = sizeof(A) == sizeof(float) ? kInFloat : 1;
+constexpr int kMinBlocks = sizeof(A) == sizeof(float) ? kInFloat : 1;
 
 template <class A>
 using Quad = std::array<A, kPerLane>;
@@ -57,12 +57,12 @@ struct RayGroup {
     last = packed.offsets[std::min(ray + 1, end_ray)];
     const bool valid = 0 <= first && first <= last && last <= samples && (ray > 0 || first == 0) &&
                        (ray + 1 < packed.rays || !owns || last == samples);
-    if (!__all_sync(kEveryLane, valid)) {
+    if (!__all_sync(kFullMask, valid)) {
       if (!valid) fail(bad_offsets);
       first = last = 0;
     }
-    begin = __shfl_sync(kEveryLane, first, 0);
-    end = __shfl_sync(kEveryLane, last, kWarpSize - 1);
+    begin = __shfl_sync(kFullMask, first, 0);
+    end = __shfl_sync(kFullMask, last, kWarpSize - 1);
   }
 };
 
@@ -97,7 +97,7 @@ class Step {
     if (head_ >= 0) reinterpret_cast<uint8_t*>(marks)[head_] = lane_ + 1;
     __syncwarp();
     marks_ = marks[lane_];
-    with_heads_ = __ballot_sync(kEveryLane, marks_ != 0);
+    with_heads_ = __ballot_sync(kFullMask, marks_ != 0);
     reach_ = std::min(__clz(with_heads_ << (kWarpSize - 1 - lane_)), lane_);
   }
 
@@ -126,7 +126,7 @@ class Step {
 
   template <int kWidth, class A>
   __device__ void prefetch_rows(const A* array) const {
-    if (own_to_ > 0) prefetch(array + sample_ * kWidth);
+    if (own_to_ > 0) ptx::prefetch_l2(array + sample_ * kWidth);
   }
 
   template <class A, size_t kCount>
@@ -156,7 +156,7 @@ class Step {
     const A through_lane = sum_through_lane(values);
     const bool continues = (with_heads_ & ((1U << lane_) - 1)) == 0;
     const Quad<A> sums = sums_within_lane(values, through_lane, continues ? static_cast<A>(carry) : 0);
-    carry = (with_heads_ == 0 ? carry : 0) + __shfl_sync(kEveryLane, through_lane, kWarpSize - 1);
+    carry = (with_heads_ == 0 ? carry : 0) + __shfl_sync(kFullMask, through_lane, kWarpSize - 1);
     return sums;
   }
 
@@ -184,7 +184,7 @@ class Step {
     int latest = lane_ == 0 ? carry : 0;
     MYOP_UNROLL
     for (int k = 0; k < kPerLane; ++k) latest = is_head(k) ? mark(k) - 1 : latest;
-    int owner = from_previous_lane(__shfl_sync(kEveryLane, latest, lane_ - reach_), carry);
+    int owner = from_previous_lane(__shfl_sync(kFullMask, latest, lane_ - reach_), carry);
     Quad<int> lanes;
     MYOP_UNROLL
     for (int k = 0; k < kPerLane; ++k) lanes[k] = owner = is_head(k) ? mark(k) - 1 : owner;
@@ -204,14 +204,14 @@ class Step {
     for (int k = 1; k < kPerLane; ++k) sum = (is_head(k) ? 0 : sum) + values[k];
     MYOP_UNROLL
     for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const A earlier = __shfl_up_sync(kEveryLane, sum, distance);
+      const A earlier = __shfl_up_sync(kFullMask, sum, distance);
       if (distance <= reach_) sum += earlier;
     }
     return sum;
   }
   template <class A>
   __device__ Quad<A> sums_within_lane(const Quad<A>& values, A through_lane, A carried) const {
-    const A earlier = __shfl_up_sync(kEveryLane, through_lane, 1);
+    const A earlier = __shfl_up_sync(kFullMask, through_lane, 1);
     A running = lane_ == 0 ? carried : earlier + carried;
     Quad<A> sums;
     MYOP_UNROLL
@@ -224,9 +224,9 @@ class Step {
   // Lane 0 gets the carry, which is then replaced with the last lane's value.
   template <class A>
   __device__ A from_previous_lane(A value, A& carry) const {
-    const A turned = __shfl_sync(kEveryLane, value, (lane_ + kWarpSize - 1) % kWarpSize);
-    const A result = lane_ == 0 ? carry : turned;
-    carry = turned;  // only lane 0's is ever read
+    const A rotated = __shfl_sync(kFullMask, value, (lane_ + kWarpSize - 1) % kWarpSize);
+    const A result = lane_ == 0 ? carry : rotated;
+    carry = rotated;  // only lane 0's is ever read
     return result;
   }
   __device__ int mark(int k) const { return marks_ >> 8 * k & 0xff; }
@@ -271,4 +271,4 @@ __device__ __forceinline__ void store_gradients(const Step<true>& step, const Sa
   step.store(out.t_ends, Quad<A>{a.t_end, b.t_end, c.t_end, d.t_end});
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

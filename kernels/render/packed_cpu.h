@@ -1,11 +1,11 @@
 // The CPU's way through packed rays: in batches of whole rays that fit in the cache, whatever their lengths.
 #pragma once
 
-#include "kernels/common/parallel.h"
-#include "kernels/common/simd.h"
+#include "kernels/common/cpu/parallel.h"
+#include "kernels/common/cpu/simd.h"
 #include "kernels/render/composite.h"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 inline namespace CPU_CAPABILITY {
 
 struct RayBatch {
@@ -53,4 +53,4 @@ void for_each_batch(const PackedRays<A>& packed, int64_t elements_per_sample, co
 }
 
 }  // namespace CPU_CAPABILITY
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

@@ -2,10 +2,10 @@
 // the channels of each sample. These run after a kernel that has checked the offsets.
 #pragma once
 
-#include "kernels/common/launch.cuh"
+#include "kernels/common/cuda/launch.cuh"
 #include "kernels/render/composite.h"
 
-namespace myop::kernels {
+namespace myop::kernels::render {
 
 // A warp for each ray and each 32 channels.
 template <class A>
@@ -22,14 +22,14 @@ __global__ void blend_wide_kernel(Medium<A> medium, const A* weights, A* color, 
   for (int64_t i = medium.packed.offsets[ray] + (lane >> lanes_log2); i < end; i += kWarpSize >> lanes_log2)
     sum += weights[i] * medium.colors[i * medium.channels + channel];
   for (int distance = lanes; distance < kWarpSize; distance *= 2)
-    sum += __shfl_xor_sync(kEveryLane, sum, distance);
+    sum += __shfl_xor_sync(kFullMask, sum, distance);
   if (lane < lanes && channel < medium.channels) color[ray * medium.channels + channel] = sum;
 }
 
 template <class A>
 __global__ void wide_backward_kernel(Medium<A> medium, Rendering<const A> grads,
                                      const A* __restrict__ weights, A* __restrict__ grad_colors,
-                                     A* __restrict__ worths, int lanes_log2) {
+                                     A* __restrict__ grad_weights, int lanes_log2) {
   const int64_t ray = global_thread() / kWarpSize;
   if (ray >= medium.packed.rays) return;
   const int lane = threadIdx.x % kWarpSize;
@@ -37,16 +37,16 @@ __global__ void wide_backward_kernel(Medium<A> medium, Rendering<const A> grads,
   const int64_t end = medium.packed.offsets[ray + 1];
   for (int64_t first = medium.packed.offsets[ray]; first < end; first += kWarpSize >> lanes_log2) {
     const int64_t i = first + (lane >> lanes_log2);
-    std::array<A, 1> worth{};
+    std::array<A, 1> grad_weight{};
 #pragma unroll 4
     for (int64_t channel = lane & (lanes - 1); channel < (i < end ? medium.channels : 0); channel += lanes) {
       const A grad = __ldg(grads.color + ray * medium.channels + channel);
-      worth[0] += grad * __ldg(medium.colors + i * medium.channels + channel);
+      grad_weight[0] += grad * __ldg(medium.colors + i * medium.channels + channel);
       if (grad_colors != nullptr) grad_colors[i * medium.channels + channel] = grad * weights[i];
     }
-    sum_over_lanes(worth, lanes);
+    sum_over_lanes(grad_weight, lanes);
     if (i < end && (lane & (lanes - 1)) == 0)
-      worths[i] = worth[0] + (grads.weights == nullptr ? 0 : grads.weights[i]);
+      grad_weights[i] = grad_weight[0] + (grads.weights == nullptr ? 0 : grads.weights[i]);
   }
 }
 
@@ -57,15 +57,15 @@ void blend_wide_colors(Cuda cuda, const Medium<A>& medium, const A* weights, A* 
                       cuda.stream>>>(medium, weights, color, group_size_log2(medium.channels), parts);
 }
 
-// Also sets `worths` to the gradient to the weights, with that through the colours added.
+// Also sets `grad_weights` to the gradient to the weights, with that through the colours added.
 template <class A>
 void wide_colors_backward(Cuda cuda, const Medium<A>& medium, const Rendering<const A>& grads,
-                          const A* weights, A* grad_colors, A* worths) {
+                          const A* weights, A* grad_colors, A* grad_weights) {
   // Eight lanes still read whole sectors, and leave room for four samples at a time.
   const int lanes_log2 =
       group_size_log2(std::min(medium.channels, std::max<int64_t>(medium.channels / 4, 8)));
   wide_backward_kernel<<<blocks_for(medium.packed.rays, kBlockSize / kWarpSize), kBlockSize, 0,
-                         cuda.stream>>>(medium, grads, weights, grad_colors, worths, lanes_log2);
+                         cuda.stream>>>(medium, grads, weights, grad_colors, grad_weights, lanes_log2);
 }
 
-}  // namespace myop::kernels
+}  // namespace myop::kernels::render

@@ -6,17 +6,19 @@
 #include "ops/common/launch.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::attention::values {
 namespace {
 
-using attention::Pairs;
-using attention::PairSide;
 using Gradients = std::tuple<Tensor, Tensor, Tensor>;
 
-using Step2 = Operator<"myop::attention_step2", Tensor(In, In, In, In)>;
-using Step2WithTable = Operator<"myop::attention_step2_with_rel_pos_value", Tensor(In, In, In, In, In, In)>;
-using Backward =
-    Operator<"myop::_pair_values_backward", Gradients(In, In, In, In, In, Maybe, Maybe, int64_t)>;
+using Step2 =
+    Operator<"myop::attention_step2", Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&)>;
+using Step2WithTable =
+    Operator<"myop::attention_step2_with_rel_pos_value", Tensor(const Tensor&, const Tensor&, const Tensor&,
+                                                                const Tensor&, const Tensor&, const Tensor&)>;
+using Backward = Operator<"myop::_pair_values_backward",
+                          Gradients(const Tensor&, const Tensor&, const Tensor&, const Tensor&, const Tensor&,
+                                    const OptionalTensor&, const OptionalTensor&, int64_t)>;
 
 enum Position { kAttn, kV, kOffsets, kIndex1, kTable, kRelIdx, kArguments };
 
@@ -27,7 +29,8 @@ struct Values {
 };
 
 // The table and rel_idx are both there, or both undefined.
-Values checked(const char* op, In attn, In v, In offsets, In index_1, In table, In rel_idx) {
+Values checked(const char* op, const Tensor& attn, const Tensor& v, const Tensor& offsets,
+               const Tensor& index_1, const Tensor& table, const Tensor& rel_idx) {
   const Check check{op};
   check.shape({"v", v}, {"Nk", "H", "D"});
   check.floating({"v", v});
@@ -36,31 +39,32 @@ Values checked(const char* op, In attn, In v, In offsets, In index_1, In table, 
   check.same_device({"attn", attn}, {"v", v});
   check_offsets_shape(check, {"offsets", offsets});
   check.same_device({"offsets", offsets}, {"v", v});
-  attention::check_pair_index(check, {"index_1", index_1}, attn.sym_size(0), {"v", v});
+  check_pair_index(check, {"index_1", index_1}, attn.sym_size(0), {"v", v});
   if (op == Step2WithTable::kName || table.defined() || rel_idx.defined()) {
-    attention::check_pair_table(check, {"table", table}, {"v", v});
-    attention::check_rel_idx(check, {"rel_idx", rel_idx}, attn.sym_size(0), {"v", v});
+    check_pair_table(check, {"table", table}, {"v", v});
+    check_rel_idx(check, {"rel_idx", rel_idx}, attn.sym_size(0), {"v", v});
   }
   if (v.is_meta()) return {};
-  return {
-      {op, IndexArray(op, {"rel_idx", rel_idx}).check_range(table.defined() ? table.size(0) : 0).tensor()},
-      {v, IndexArray(op, {"index_1", index_1}).check_range(v.size(0)).tensor(), table},
-      IndexArray(op, {"offsets", offsets}).check_offsets(attn.size(0)).tensor()};
+  return {{op, check_range(op, {"rel_idx", rel_idx}, table.defined() ? table.size(0) : 0)},
+          {v, check_range(op, {"index_1", index_1}, v.size(0)), table},
+          check_offsets(op, {"offsets", offsets}, attn.size(0))};
 }
 
 template <class Op>
-Tensor host(In attn, In v, In offsets, In index_1, In table, In rel_idx) {
+Tensor host(const Tensor& attn, const Tensor& v, const Tensor& offsets, const Tensor& index_1,
+            const Tensor& table, const Tensor& rel_idx) {
   const Values values = checked(Op::kName, attn, v, offsets, index_1, table, rel_idx);
   Tensor out = new_output({offsets.sym_size(0) - 1, v.sym_size(1), v.sym_size(2)}, v.options());
   if (!out.is_meta()) values.pairs.sum_segments(out, attn, values.terms, values.offsets);
   return out;
 }
 
-Tensor step2_host(In attn, In v, In offsets, In index_1) {
+Tensor step2_host(const Tensor& attn, const Tensor& v, const Tensor& offsets, const Tensor& index_1) {
   return host<Step2>(attn, v, offsets, index_1, {}, {});
 }
 
-Gradients backward_host(In grad, In attn, In v, In offsets, In index_1, Maybe table, Maybe rel_idx,
+Gradients backward_host(const Tensor& grad, const Tensor& attn, const Tensor& v, const Tensor& offsets,
+                        const Tensor& index_1, const OptionalTensor& table, const OptionalTensor& rel_idx,
                         int64_t wanted) {
   const Check check{Backward::kName};
   const Values values =
@@ -84,7 +88,7 @@ Gradients backward_host(In grad, In attn, In v, In offsets, In index_1, Maybe ta
 }
 
 template <class Op>
-struct ValuesGradient : attention::SavesItsInputs<ValuesGradient<Op>, Op> {
+struct ValuesGradient : SavesItsInputs<ValuesGradient<Op>, Op> {
   static variable_list backward(AutogradContext* context, const variable_list& grad) {
     variable_list saved = context->get_saved_variables();
     saved.resize(kArguments);
@@ -99,14 +103,6 @@ struct ValuesGradient : attention::SavesItsInputs<ValuesGradient<Op>, Op> {
 
 }  // namespace
 
-Tensor attention_step2(In attn, In v, In offsets, In index_1) {
-  return Step2::call(attn, v, offsets, index_1);
-}
-
-Tensor attention_step2_with_rel_pos_value(In attn, In v, In offsets, In index_1, In table, In rel_idx) {
-  return Step2WithTable::call(attn, v, offsets, index_1, table, rel_idx);
-}
-
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Step2::define<step2_host, ValuesGradient<Step2>>(
       library, "(Tensor attn, Tensor v, Tensor offsets, Tensor index_1) -> Tensor");
@@ -117,6 +113,19 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
       library,
       "(Tensor grad, Tensor attn, Tensor v, Tensor offsets, Tensor index_1, Tensor? table, Tensor? rel_idx, "
       "int wanted) -> (Tensor, Tensor, Tensor)");
+}
+
+}  // namespace myop::attention::values
+
+namespace myop {
+
+Tensor attention_step2(const Tensor& attn, const Tensor& v, const Tensor& offsets, const Tensor& index_1) {
+  return attention::values::Step2::call(attn, v, offsets, index_1);
+}
+
+Tensor attention_step2_with_rel_pos_value(const Tensor& attn, const Tensor& v, const Tensor& offsets,
+                                          const Tensor& index_1, const Tensor& table, const Tensor& rel_idx) {
+  return attention::values::Step2WithTable::call(attn, v, offsets, index_1, table, rel_idx);
 }
 
 }  // namespace myop

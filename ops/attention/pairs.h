@@ -29,8 +29,8 @@ struct Pairs {
   void dot(const Tensor& out, const PairSide& a, const PairSide& b, bool product) const;
 
   // out[i] = the sum of weights[m] (row + table) over the pairs from offsets[i] to offsets[i + 1].
-  void sum_segments(const Tensor& out, const Tensor& weights, const PairSide& terms, const Tensor& offsets,
-                    const Tensor& order = {}) const;
+  void sum_segments(const Tensor& out, const Tensor& weights, const PairSide& terms,
+                    const Tensor& offsets) const;
 
   // The same over the pairs with targets[m] = i. With no targets, `out` is a table and takes each pair
   // thrice.

@@ -1,10 +1,10 @@
 #include "kernels/attention/pairs.h"
 #include "ops/common/indices.h"
-#include "ops/common/launch.h"
 #include "ops/common/operator.h"
+#include "ops/common/pointers.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::attention::softmax {
 namespace {
 
 using Softmax = Operator<"myop::segment_softmax", Tensor(const Tensor&, const Tensor&)>;
@@ -19,21 +19,19 @@ Tensor run_softmax(const Check& check, Argument in, const Tensor& offsets, const
   check.same_device({"offsets", offsets}, in);
   Tensor out = new_output(in.tensor.sym_sizes(), in.tensor.options());
   if (out.is_meta()) return out;
-  const IndexArray segments(check.op, {"offsets", offsets});
-  segments.check_offsets(out.size(0));
+  const Tensor segments = check_offsets(check.op, {"offsets", offsets}, out.size(0));
   if (out.numel() == 0 || offsets.size(0) == 1) return out;
 
-  const Tensor dense_in = dense(in.tensor);
-  const Tensor dense_grad = dense(grad);
-  const kernels::SegmentSoftmaxArgs args{.dtype = kernel_dtype(out),
-                                         .pairs = out.size(0),
-                                         .heads = out.size(1),
-                                         .segments = offsets.size(0) - 1,
-                                         .offsets = segments.view(),
-                                         .in = dense_in.const_data_ptr(),
-                                         .grad = data_or_null(dense_grad),
-                                         .out = out.mutable_data_ptr()};
-  launch(check.op, out.device(), [&](auto backend) { kernels::segment_softmax(backend, args); });
+  Pointers pointers;
+  const kernels::attention::SegmentSoftmaxArgs args{.dtype = kernel_dtype(out),
+                                                    .pairs = out.size(0),
+                                                    .heads = out.size(1),
+                                                    .segments = offsets.size(0) - 1,
+                                                    .offsets = pointers.indices(segments),
+                                                    .in = pointers.dense(in.tensor),
+                                                    .grad = pointers.dense(grad),
+                                                    .out = out.mutable_data_ptr()};
+  launch(check.op, out.device(), [&](auto backend) { kernels::attention::segment_softmax(backend, args); });
   return out;
 }
 
@@ -61,14 +59,18 @@ struct SoftmaxGradient : Gradient<SoftmaxGradient> {
 
 }  // namespace
 
-Tensor segment_softmax(const Tensor& scores, const Tensor& offsets) {
-  return Softmax::call(scores, offsets);
-}
-
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Softmax::define<host, SoftmaxGradient>(library, "(Tensor scores, Tensor offsets) -> Tensor");
   SoftmaxBackward::define_without_gradient<backward_host>(
       library, "(Tensor grad, Tensor result, Tensor offsets) -> Tensor");
+}
+
+}  // namespace myop::attention::softmax
+
+namespace myop {
+
+Tensor segment_softmax(const Tensor& scores, const Tensor& offsets) {
+  return attention::softmax::Softmax::call(scores, offsets);
 }
 
 }  // namespace myop

@@ -7,9 +7,9 @@
 #include <cmath>
 
 #include "kernels/attention/window.h"
-#include "ops/common/copies.h"
 #include "ops/common/indices.h"
-#include "ops/common/launch.h"
+#include "ops/common/partials.h"
+#include "ops/common/pointers.h"
 
 namespace myop::attention {
 namespace {
@@ -32,13 +32,13 @@ Tensor first_table(const WindowInputs& inputs) {
 }
 
 void check_table(const WindowInputs& inputs, Argument table) {
-  constexpr int64_t kMostEntries = INT32_MAX / 3;
+  constexpr int64_t kMaxEntries = INT32_MAX / 3;
   const Tensor& q = inputs.tensors[kQ];
   kCheck.shape(table, {"L", 3, {"H", q.sym_size(1)}, {"D", q.sym_size(2)}});
   const c10::SymInt length = first_table(inputs).sym_size(0);
   kCheck.shape(table, {{"L", length}, 3, "H", "D"});
-  TORCH_SYM_CHECK(length.sym_gt(0).sym_and(length.sym_le(kMostEntries)), kCheck.op, ": ", table.name,
-                  " must have from 1 to ", kMostEntries, " entries, got ", length);
+  TORCH_SYM_CHECK(length.sym_gt(0).sym_and(length.sym_le(kMaxEntries)), kCheck.op, ": ", table.name,
+                  " must have from 1 to ", kMaxEntries, " entries, got ", length);
   if (table.tensor.scalar_type() != accumulator_type(q)) kCheck.same_dtype(table, argument(inputs, kQ));
   TORCH_CHECK(inputs.tensors[kBins].defined(), kCheck.op, ": ", table.name, " needs bins, got None");
 }
@@ -78,15 +78,15 @@ void check_inputs(const WindowInputs& inputs) {
 
 void check_bins_on_cpu(const Tensor& bins) {
   if (!bins.defined() || bins.scalar_type() == at::kInt) return;
-  const auto [least, most] = at::aminmax(bins);
-  for (const int64_t bin : {least.item<int64_t>(), most.item<int64_t>()}) {
+  const auto [minimum, maximum] = at::aminmax(bins);
+  for (const int64_t bin : {minimum.item<int64_t>(), maximum.item<int64_t>()}) {
     TORCH_CHECK_INDEX(bin >= INT32_MIN && bin <= INT32_MAX, kCheck.op, ": bins must fit in int32, got ", bin);
   }
 }
 
 // The features themselves if a kernel can read them, as it can a view of a packed qkv; or else a copy.
 Tensor readable(const Tensor& features) {
-  const int64_t group = features.is_cuda() ? kernels::kChannelGroup : 1;
+  const int64_t group = features.is_cuda() ? kernels::attention::kChannelGroup : 1;
   const int64_t padding = (group - features.size(2) % group) % group;
   if (padding > 0) return at::constant_pad_nd(features, {0, padding}).contiguous();
   const bool aligned =
@@ -95,87 +95,56 @@ Tensor readable(const Tensor& features) {
   return aligned && features.stride(2) == 1 ? features : features.clone(at::MemoryFormat::Contiguous);
 }
 
-// Builds a kernel's arguments, and keeps alive the copies that they point to.
-class Call {
- public:
-  Call(const WindowInputs& inputs, const Tensor& out, const Tensor& log_sums) : device_(out.device()) {
-    const auto& tensors = inputs.tensors;
-    const Tensor table = first_table(inputs);
-    const Tensor bins = table.defined() ? tensors[kBins] : Tensor();
-    const Tensor radius = table.defined() ? tensors[kRadius] : Tensor();
-    const IndexArray offsets(kCheck.op, argument(inputs, kOffsets));
-    const IndexArray order(kCheck.op, argument(inputs, kOrder));
-    // On CUDA the first kernel checks these as it reads them.
-    if (out.is_cpu()) {
-      offsets.check_offsets(out.size(0));
-      order.check_range(out.size(0));
-      check_bins_on_cpu(bins);
-    }
-    const bool wide_radius =
-        radius.defined() && (radius.scalar_type() == at::kDouble || out.scalar_type() == at::kDouble);
-    args = {.dtype = kernel_dtype(out),
-            .points = out.size(0),
-            .heads = out.size(1),
-            .channels = out.size(2),
-            .windows = tensors[kOffsets].size(0) - 1,
-            .table_length = table.defined() ? static_cast<int32_t>(table.size(0)) : 0,
-            .q = rows(tensors[kQ]),
-            .k = rows(tensors[kK]),
-            .v = rows(tensors[kV]),
-            .offsets = indices(offsets),
-            .order = indices(order),
-            .bins = indices({kCheck.op, {"bins", bins}}),
-            .table_q = converted(tensors[kTableQ], accumulator_type(out)),
-            .table_k = converted(tensors[kTableK], accumulator_type(out)),
-            .table_v = converted(tensors[kTableV], accumulator_type(out)),
-            .radius = converted(radius, wide_radius ? at::kDouble : at::kFloat),
-            .wide_radius = wide_radius,
-            .radial_step = radius.defined() ? inputs.radial_step : 1,
-            .scale = inputs.scale.value_or(1 / std::sqrt(out.size(2))),
-            .out = data_or_null(kept_.emplace_back(dense(out))),
-            .log_sums = converted(log_sums, log_sums.scalar_type())};
+kernels::attention::HeadRows head_rows(Pointers& pointers, const Tensor& features) {
+  const Tensor rows = readable(features);
+  return {.data = pointers.hold(rows), .point_stride = rows.stride(0), .head_stride = rows.stride(1)};
+}
+
+kernels::attention::WindowAttentionArgs attention_args(Pointers& pointers, const WindowInputs& inputs,
+                                                       const Tensor& out, const Tensor& lse) {
+  const auto& tensors = inputs.tensors;
+  const Tensor table = first_table(inputs);
+  const Tensor bins = table.defined() ? tensors[kBins] : Tensor();
+  const Tensor radius = table.defined() ? tensors[kRadius] : Tensor();
+  // On CUDA the first kernel checks these as it reads them.
+  if (out.is_cpu()) {
+    check_offsets(kCheck.op, argument(inputs, kOffsets), out.size(0));
+    check_range(kCheck.op, argument(inputs, kOrder), out.size(0));
+    check_bins_on_cpu(bins);
   }
+  const bool wide_radius = radius.defined() && working_type(radius, out) == at::kDouble;
+  return {.dtype = kernel_dtype(out),
+          .points = out.size(0),
+          .heads = out.size(1),
+          .channels = out.size(2),
+          .windows = tensors[kOffsets].size(0) - 1,
+          .table_length = table.defined() ? static_cast<int32_t>(table.size(0)) : 0,
+          .q = head_rows(pointers, tensors[kQ]),
+          .k = head_rows(pointers, tensors[kK]),
+          .v = head_rows(pointers, tensors[kV]),
+          .offsets = pointers.indices(tensors[kOffsets]),
+          .order = pointers.indices(tensors[kOrder]),
+          .bins = pointers.indices(bins),
+          .table_q = pointers.dense(tensors[kTableQ], accumulator_type(out)),
+          .table_k = pointers.dense(tensors[kTableK], accumulator_type(out)),
+          .table_v = pointers.dense(tensors[kTableV], accumulator_type(out)),
+          .radius = pointers.dense(radius, wide_radius ? at::kDouble : at::kFloat),
+          .wide_radius = wide_radius,
+          .radial_step = radius.defined() ? inputs.radial_step : 1,
+          .scale = inputs.scale.value_or(1 / std::sqrt(out.size(2))),
+          // Forward, both are dense already, and are written.
+          .out = const_cast<void*>(pointers.dense(out)),
+          .lse = const_cast<void*>(pointers.dense(lse))};
+}
 
-  kernels::HeadRows rows(const Tensor& tensor) {
-    const Tensor& kept = kept_.emplace_back(readable(tensor));
-    return {.data = kept.const_data_ptr(), .point_stride = kept.stride(0), .head_stride = kept.stride(1)};
-  }
-
-  // Calls body(backend) once args has its workspace.
-  template <class Body>
-  void run(bool backward, const Body& body) {
-    launch(kCheck.op, device_, [&]<class Backend>(Backend backend) {
-      if constexpr (std::is_same_v<Backend, kernels::Cuda>) {
-        const int64_t bytes = kernels::window_attention_workspace_bytes(backend, args, backward);
-        args.workspace = kept_.emplace_back(new_workspace(bytes, device_)).mutable_data_ptr();
-      }
-      body(backend);
-    });
-  }
-
-  kernels::WindowAttentionArgs args{};
-
- private:
-  kernels::Indices indices(const IndexArray& array) {
-    kept_.push_back(array.tensor());
-    return array.view();
-  }
-
-  void* converted(const Tensor& tensor, at::ScalarType dtype) {
-    return tensor.defined() ? data_or_null(kept_.emplace_back(tensor.to(dtype).contiguous())) : nullptr;
-  }
-
-  at::Device device_;
-  std::vector<Tensor> kept_;
-};
-
-// On the CPU a copy is also a task. On CUDA a few spread the atomics, and in deterministic mode there is one
-// for each block.
-int64_t table_copies(const kernels::WindowAttentionArgs& args, at::Device device, bool deterministic) {
-  constexpr int64_t kPointsPerCopy = 256;
-  const int64_t most = device.is_cpu() ? 64 / args.heads : deterministic ? 512 : 32;
-  return affordable_copies(std::min(args.points / kPointsPerCopy, most),
-                           3 * args.heads * args.channels * args.table_length);
+// On the CPU a partial is also a task. On CUDA a few spread the atomics, and in deterministic mode there is
+// one for each block.
+int64_t table_partials(const kernels::attention::WindowAttentionArgs& args, at::Device device,
+                       bool deterministic) {
+  constexpr int64_t kPointsPerPartial = 256;
+  const int64_t maximum = device.is_cpu() ? 64 / args.heads : deterministic ? 512 : 32;
+  return affordable_partials(std::min(args.points / kPointsPerPartial, maximum),
+                             3 * args.heads * args.channels * args.table_length);
 }
 
 }  // namespace
@@ -184,52 +153,53 @@ std::tuple<Tensor, Tensor> attend(const WindowInputs& inputs) {
   check_inputs(inputs);
   const Tensor& q = inputs.tensors[kQ];
   const Tensor out = new_output(q.sym_sizes(), q.options());
-  const Tensor log_sums = new_output({q.sym_size(1), q.sym_size(0)}, q.options().dtype(accumulator_type(q)));
+  const Tensor lse = new_output({q.sym_size(1), q.sym_size(0)}, q.options().dtype(accumulator_type(q)));
   if (!has_elements(out)) {
-    if (!out.is_meta()) IndexArray(kCheck.op, argument(inputs, kOffsets)).check_offsets(out.size(0));
-    return {out, log_sums};
+    if (!out.is_meta()) check_offsets(kCheck.op, argument(inputs, kOffsets), out.size(0));
+    return {out, lse};
   }
-  Call call(inputs, out, log_sums);
-  call.run(/*backward=*/false, [&](auto backend) { kernels::window_attention(backend, call.args); });
-  return {out, log_sums};
+  Pointers pointers;
+  const auto args = attention_args(pointers, inputs, out, lse);
+  launch(kCheck.op, q.device(), [&](auto backend) { kernels::attention::window_attention(backend, args); });
+  return {out, lse};
 }
 
-WindowGradients attend_backward(const Tensor& grad, const Tensor& out, const Tensor& log_sums,
+WindowGradients attend_backward(const Tensor& grad, const Tensor& out, const Tensor& lse,
                                 const WindowInputs& inputs, int64_t wanted) {
   check_inputs(inputs);
   const Tensor& q = inputs.tensors[kQ];
   kCheck.like({"grad", grad}, {"q", q});
   kCheck.like({"out", out}, {"q", q});
-  kCheck.shape({"log_sums", log_sums}, {{"H", q.sym_size(1)}, {"N", q.sym_size(0)}});
-  kCheck.same_device({"log_sums", log_sums}, {"q", q});
-  TORCH_CHECK(log_sums.scalar_type() == accumulator_type(q), kCheck.op,
-              ": log_sums must be of q's accumulator type");
+  kCheck.shape({"lse", lse}, {{"H", q.sym_size(1)}, {"N", q.sym_size(0)}});
+  kCheck.same_device({"lse", lse}, {"q", q});
+  TORCH_CHECK(lse.scalar_type() == accumulator_type(q), kCheck.op, ": lse must be of q's accumulator type");
 
   std::array<Tensor, kWindowTensors> grads;
   for (const int index : {kQ, kK, kV, kTableQ, kTableK, kTableV})
     grads[index] = new_gradient(inputs.tensors[index], is_wanted(wanted, index), q);
   if (has_elements(q)) {
-    Call call(inputs, out, log_sums);
+    Pointers pointers;
+    const auto forward = attention_args(pointers, inputs, out, lse);
     const bool deterministic = at::globalContext().deterministicAlgorithms();
-    kernels::WindowAttentionGradArgs args{.grad_out = call.rows(grad),
-                                          .grad_q = data_or_null(grads[kQ]),
-                                          .grad_k = data_or_null(grads[kK]),
-                                          .grad_v = data_or_null(grads[kV]),
-                                          .copies = table_copies(call.args, q.device(), deterministic),
-                                          .deterministic = deterministic};
-    std::array<Tensor, kWindowTensors> copies;
+    kernels::attention::WindowAttentionGradArgs args{
+        .forward = forward,
+        .grad_out = head_rows(pointers, grad),
+        .grad_q = data_or_null(grads[kQ]),
+        .grad_k = data_or_null(grads[kK]),
+        .grad_v = data_or_null(grads[kV]),
+        .partials = table_partials(forward, q.device(), deterministic),
+        .deterministic = deterministic};
+    std::array<Tensor, kWindowTensors> partials;
     for (const int table : kTables) {
-      if (grads[table].numel() > 0) copies[table] = new_copies(args.copies, grads[table]);
+      if (grads[table].numel() > 0) partials[table] = new_partials(args.partials, grads[table]);
     }
-    args.grad_table_q = data_or_null(copies[kTableQ]);
-    args.grad_table_k = data_or_null(copies[kTableK]);
-    args.grad_table_v = data_or_null(copies[kTableV]);
-    call.run(/*backward=*/true, [&](auto backend) {
-      args.forward = call.args;
-      kernels::window_attention_backward(backend, args);
-    });
+    args.grad_table_q = data_or_null(partials[kTableQ]);
+    args.grad_table_k = data_or_null(partials[kTableK]);
+    args.grad_table_v = data_or_null(partials[kTableV]);
+    launch(kCheck.op, q.device(),
+           [&](auto backend) { kernels::attention::window_attention_backward(backend, args); });
     for (const int table : kTables) {
-      if (copies[table].defined()) sum_copies(copies[table], grads[table]);
+      if (partials[table].defined()) sum_partials(partials[table], grads[table]);
     }
   } else if (!q.is_meta()) {
     for (const int table : kTables) grads[table].zero_();

@@ -32,12 +32,12 @@ struct WindowInputs {
   std::optional<double> scale;
 };
 
-// The result, and the logarithms of the softmaxes' denominators, which the backward needs.
+// The result, and the softmaxes' logsumexp, which the backward needs.
 std::tuple<Tensor, Tensor> attend(const WindowInputs& inputs);
 
 // To q, k, v and the three tables. Those that are not `wanted`, by WindowArgument, have no elements.
 using WindowGradients = std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor>;
-WindowGradients attend_backward(const Tensor& grad, const Tensor& out, const Tensor& log_sums,
+WindowGradients attend_backward(const Tensor& grad, const Tensor& out, const Tensor& lse,
                                 const WindowInputs& inputs, int64_t wanted);
 
 }  // namespace myop::attention

@@ -1,24 +1,24 @@
-#include <ATen/autocast_mode.h>
-
 #include "ops/attention/window.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::attention::windowed {
 namespace {
 
-using attention::WindowInputs;
-using Scale = std::optional<double>;
-
-using WindowAttention = Operator<"myop::window_attention", Tensor(In, In, In, In, Maybe, Maybe, Maybe, Maybe,
-                                                                  Maybe, Maybe, double, Scale)>;
+using WindowAttention =
+    Operator<"myop::window_attention",
+             Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&, const OptionalTensor&,
+                    const OptionalTensor&, const OptionalTensor&, const OptionalTensor&,
+                    const OptionalTensor&, const OptionalTensor&, double, std::optional<double>)>;
 
 // The private operators take the ten tensors as one list.
 using Inputs = const c10::List<OptionalTensor>&;
-using Forward = Operator<"myop::_window_attention_forward", Two(Inputs, double, Scale)>;
+using Forward = Operator<"myop::_window_attention_forward",
+                         std::tuple<Tensor, Tensor>(Inputs, double, std::optional<double>)>;
 using Backward = Operator<"myop::_window_attention_backward",
-                          attention::WindowGradients(In, In, In, Inputs, double, Scale, int64_t)>;
+                          WindowGradients(const Tensor&, const Tensor&, const Tensor&, Inputs, double,
+                                          std::optional<double>, int64_t)>;
 
-WindowInputs from_list(Inputs list, double radial_step, Scale scale) {
+WindowInputs from_list(Inputs list, double radial_step, std::optional<double> scale) {
   WindowInputs inputs{.radial_step = radial_step, .scale = scale};
   TORCH_CHECK(list.size() == inputs.tensors.size(), WindowAttention::kName, ": expected ",
               inputs.tensors.size(), " tensors, got ", list.size());
@@ -32,28 +32,32 @@ c10::List<OptionalTensor> to_list(at::TensorList tensors) {
   return list;
 }
 
-Tensor host(In q, In k, In v, In offsets, Maybe order, Maybe bins, Maybe table_q, Maybe table_k,
-            Maybe table_v, Maybe radius, double radial_step, Scale scale) {
+Tensor host(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& offsets,
+            const OptionalTensor& order, const OptionalTensor& bins, const OptionalTensor& table_q,
+            const OptionalTensor& table_k, const OptionalTensor& table_v, const OptionalTensor& radius,
+            double radial_step, std::optional<double> scale) {
   const WindowInputs inputs{{q, k, v, offsets, or_undefined(order), or_undefined(bins), or_undefined(table_q),
                              or_undefined(table_k), or_undefined(table_v), or_undefined(radius)},
                             radial_step,
                             scale};
-  return std::get<0>(attention::attend(inputs));
+  return std::get<0>(attend(inputs));
 }
 
-Two forward_host(Inputs inputs, double radial_step, Scale scale) {
-  return attention::attend(from_list(inputs, radial_step, scale));
+std::tuple<Tensor, Tensor> forward_host(Inputs inputs, double radial_step, std::optional<double> scale) {
+  return attend(from_list(inputs, radial_step, scale));
 }
 
-attention::WindowGradients backward_host(In grad, In out, In log_sums, Inputs inputs, double radial_step,
-                                         Scale scale, int64_t wanted) {
-  return attention::attend_backward(grad, out, log_sums, from_list(inputs, radial_step, scale), wanted);
+WindowGradients backward_host(const Tensor& grad, const Tensor& out, const Tensor& lse, Inputs inputs,
+                              double radial_step, std::optional<double> scale, int64_t wanted) {
+  return attend_backward(grad, out, lse, from_list(inputs, radial_step, scale), wanted);
 }
 
 struct WindowAttentionGradient : Gradient<WindowAttentionGradient> {
-  static Tensor forward(AutogradContext* context, In q, In k, In v, In offsets, Maybe order, Maybe bins,
-                        Maybe table_q, Maybe table_k, Maybe table_v, Maybe radius, double radial_step,
-                        Scale scale) {
+  static Tensor forward(AutogradContext* context, const Tensor& q, const Tensor& k, const Tensor& v,
+                        const Tensor& offsets, const OptionalTensor& order, const OptionalTensor& bins,
+                        const OptionalTensor& table_q, const OptionalTensor& table_k,
+                        const OptionalTensor& table_v, const OptionalTensor& radius, double radial_step,
+                        std::optional<double> scale) {
     variable_list saved{q,
                         k,
                         v,
@@ -64,8 +68,8 @@ struct WindowAttentionGradient : Gradient<WindowAttentionGradient> {
                         or_undefined(table_k),
                         or_undefined(table_v),
                         or_undefined(radius)};
-    const auto [out, log_sums] = Forward::call_below_autograd(to_list(saved), radial_step, scale);
-    saved.insert(saved.end(), {out, log_sums});
+    const auto [out, lse] = Forward::call_below_autograd(to_list(saved), radial_step, scale);
+    saved.insert(saved.end(), {out, lse});
     context->save_for_backward(saved);
     context->saved_data["radial_step"] = radial_step;
     context->saved_data["scale"] = scale;
@@ -73,7 +77,6 @@ struct WindowAttentionGradient : Gradient<WindowAttentionGradient> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grad) {
-    using namespace attention;  // NOLINT(*-using-namespace): for the arguments' names
     const variable_list saved = context->get_saved_variables();
     const at::TensorList inputs(saved.data(), kWindowTensors);
     const int64_t wanted = wanted_gradients(context, inputs);
@@ -86,29 +89,7 @@ struct WindowAttentionGradient : Gradient<WindowAttentionGradient> {
   }
 };
 
-template <c10::DeviceType kDevice>
-Tensor autocast(In q, In k, In v, In offsets, Maybe order, Maybe bins, Maybe table_q, Maybe table_k,
-                Maybe table_v, Maybe radius, double radial_step, Scale scale) {
-  const c10::impl::ExcludeDispatchKeyGuard guard(
-      at::autocast::get_autocast_dispatch_key_from_device_type(kDevice));
-  const at::ScalarType low = at::autocast::get_autocast_dtype(kDevice);
-  const auto lower = [&](In features) { return at::autocast::cached_cast(low, features, kDevice); };
-  // A table of the other 16-bit type would no longer match, and is widened so as to lose nothing.
-  const auto keep = [&](Maybe table) {
-    const bool matches = table.has_value() && table->defined() && table->scalar_type() == low;
-    return matches ? table : at::autocast::cached_cast(at::kFloat, table, kDevice);
-  };
-  return WindowAttention::call(lower(q), lower(k), lower(v), offsets, order, bins, keep(table_q),
-                               keep(table_k), keep(table_v), radius, radial_step, scale);
-}
-
 }  // namespace
-
-Tensor window_attention(In q, In k, In v, In offsets, Maybe order, Maybe bins, Maybe table_q, Maybe table_k,
-                        Maybe table_v, Maybe radius, double radial_step, Scale scale) {
-  return WindowAttention::call(q, k, v, offsets, order, bins, table_q, table_k, table_v, radius, radial_step,
-                               scale);
-}
 
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   WindowAttention::define<host, WindowAttentionGradient>(
@@ -116,13 +97,28 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
       "(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? order=None, Tensor? bins=None, "
       "Tensor? table_q=None, Tensor? table_k=None, Tensor? table_v=None, Tensor? radius=None, "
       "float radial_step=0., float? scale=None) -> Tensor");
-  WindowAttention::define_autocast<autocast<at::kCPU>, autocast<at::kCUDA>>(library);
+  using enum Cast;
+  WindowAttention::define_autocast<kLower, kLower, kLower, kKeep, kKeep, kKeep, kLowerOrFloat32,
+                                   kLowerOrFloat32, kLowerOrFloat32>(library);
   Forward::define_without_gradient<forward_host>(
       library, "(Tensor?[] inputs, float radial_step, float? scale) -> (Tensor, Tensor)");
   Backward::define_without_gradient<backward_host>(library,
-                                                   "(Tensor grad, Tensor out, Tensor log_sums, Tensor?[] "
+                                                   "(Tensor grad, Tensor out, Tensor lse, Tensor?[] "
                                                    "inputs, float radial_step, float? scale, int wanted) "
                                                    "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)");
+}
+
+}  // namespace myop::attention::windowed
+
+namespace myop {
+
+Tensor window_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& offsets,
+                        const OptionalTensor& order, const OptionalTensor& bins,
+                        const OptionalTensor& table_q, const OptionalTensor& table_k,
+                        const OptionalTensor& table_v, const OptionalTensor& radius, double radial_step,
+                        std::optional<double> scale) {
+  return attention::windowed::WindowAttention::call(q, k, v, offsets, order, bins, table_q, table_k, table_v,
+                                                    radius, radial_step, scale);
 }
 
 }  // namespace myop

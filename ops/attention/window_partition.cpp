@@ -1,31 +1,32 @@
 #include <cfloat>
 
 #include "kernels/attention/partition_math.h"
-#include "ops/common/indices.h"
-#include "ops/common/launch.h"
-#include "ops/common/operator.h"
+#include "ops/common/check.h"
+#include "ops/common/pointers.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::attention::partition {
 namespace {
 
-using Lengths = at::ArrayRef<double>;
 using WindowPartition =
-    Operator<"myop::window_partition", Two(const Tensor&, const OptionalTensor&, Lengths, bool)>;
-using WindowBins = Operator<"myop::window_bins", Tensor(const Tensor&, Lengths, Lengths, bool)>;
+    Operator<"myop::window_partition",
+             std::tuple<Tensor, Tensor>(const Tensor&, const OptionalTensor&, at::ArrayRef<double>, bool)>;
+using WindowBins =
+    Operator<"myop::window_bins", Tensor(const Tensor&, at::ArrayRef<double>, at::ArrayRef<double>, bool)>;
 
-std::array<float, 3> three_lengths(const char* op, const char* name, Lengths lengths) {
+std::array<float, 3> three_lengths(const char* op, const char* name, at::ArrayRef<double> lengths) {
   const auto usable = [](double length) { return length >= FLT_MIN && length <= FLT_MAX; };
   TORCH_CHECK(lengths.size() == 3 && std::all_of(lengths.begin(), lengths.end(), usable), op, ": ", name,
               " must be three positive float32 numbers, got ", lengths);
   return {static_cast<float>(lengths[0]), static_cast<float>(lengths[1]), static_cast<float>(lengths[2])};
 }
 
-// The points and the workspace are for the caller to fill in.
-kernels::WindowGrid checked_grid(const Check& check, const Tensor& xyz, Lengths window_size, bool shift) {
+// The points are for the caller to fill in.
+kernels::attention::WindowGrid checked_grid(const Check& check, const Tensor& xyz,
+                                            at::ArrayRef<double> window_size, bool shift) {
   check.shape({"xyz", xyz}, {"N", 3});
   check.number({"xyz", xyz});
-  kernels::WindowGrid grid{.window_size = three_lengths(check.op, "window_size", window_size)};
+  kernels::attention::WindowGrid grid{.window_size = three_lengths(check.op, "window_size", window_size)};
   for (int axis = 0; shift && axis < 3; ++axis) grid.shift[axis] = grid.window_size[axis] / 2;
   return grid;
 }
@@ -35,16 +36,17 @@ Tensor as_batch(const Tensor& batch) {
   Tensor converted = batch.to(batch.is_floating_point() ? at::kDouble : at::kLong).contiguous();
   if (converted.is_cpu() && converted.is_floating_point()) {
     for (const double value : at::ArrayRef(converted.const_data_ptr<double>(), converted.numel())) {
-      TORCH_CHECK(kernels::is_batch_number(value), WindowPartition::kName,
+      TORCH_CHECK(kernels::attention::is_batch_number(value), WindowPartition::kName,
                   ": batch must hold whole numbers, got ", value);
     }
   }
   return converted;
 }
 
-Two partition(const Tensor& xyz, const OptionalTensor& optional_batch, Lengths window_size, bool shift) {
+std::tuple<Tensor, Tensor> partition(const Tensor& xyz, const OptionalTensor& optional_batch,
+                                     at::ArrayRef<double> window_size, bool shift) {
   const Check check{WindowPartition::kName};
-  kernels::WindowPartitionArgs args{.grid = checked_grid(check, xyz, window_size, shift)};
+  kernels::attention::WindowPartitionArgs args{.grid = checked_grid(check, xyz, window_size, shift)};
   const Tensor given_batch = or_undefined(optional_batch);
   if (given_batch.defined()) {
     check.shape({"batch", given_batch}, {{"N", xyz.sym_size(0)}});
@@ -55,36 +57,30 @@ Two partition(const Tensor& xyz, const OptionalTensor& optional_batch, Lengths w
   const Tensor offsets = new_output({xyz.sym_size(0) + 1}, order.options());
   if (xyz.is_meta()) return {order, offsets};
   if (order.numel() == 0) return {order, offsets.zero_()};
-  TORCH_CHECK(order.numel() >> kernels::WindowKey::kPointBits == 0, check.op,
+  TORCH_CHECK(order.numel() >> kernels::attention::WindowKey::kPointBits == 0, check.op,
               ": xyz must have fewer than 2^35 points");
 
   const Tensor points = xyz.to(at::kFloat).contiguous();
+  Pointers pointers;
   const Tensor batch = as_batch(given_batch);
   args.grid.points = points.size(0);
   args.grid.xyz = points.const_data_ptr<float>();
   if (batch.defined() && batch.is_floating_point()) {
     args.floating_batch = batch.const_data_ptr<double>();
   } else {
-    args.batch = IndexArray(check.op, {"batch", batch}).view();
+    args.batch = pointers.indices(batch);
   }
   args.order = order.mutable_data_ptr<int64_t>();
   args.offsets = offsets.mutable_data_ptr<int64_t>();
-  launch(check.op, xyz.device(), [&]<class Backend>(Backend backend) {
-    Tensor workspace;
-    if constexpr (std::is_same_v<Backend, kernels::Cuda>) {
-      workspace =
-          new_workspace(kernels::window_partition_workspace_bytes(backend, args.grid.points), xyz.device());
-      args.grid.workspace = workspace.mutable_data_ptr();
-    }
-    kernels::window_partition(backend, args);
-  });
+  launch(check.op, xyz.device(), [&](auto backend) { kernels::attention::window_partition(backend, args); });
   return {order, offsets};
 }
 
-Tensor find_bins(const Tensor& xyz, Lengths window_size, Lengths bin_size, bool shift) {
+Tensor find_bins(const Tensor& xyz, at::ArrayRef<double> window_size, at::ArrayRef<double> bin_size,
+                 bool shift) {
   const Check check{WindowBins::kName};
-  kernels::WindowBinsArgs args{.grid = checked_grid(check, xyz, window_size, shift),
-                               .bin_size = three_lengths(check.op, "bin_size", bin_size)};
+  kernels::attention::WindowBinsArgs args{.grid = checked_grid(check, xyz, window_size, shift),
+                                          .bin_size = three_lengths(check.op, "bin_size", bin_size)};
   for (int axis = 0; axis < 3; ++axis) {
     TORCH_CHECK(window_size[axis] / bin_size[axis] <= 0x1p30, check.op,
                 ": bin_size must give a window at most 2^30 bins on an axis, got ", bin_size);
@@ -93,24 +89,14 @@ Tensor find_bins(const Tensor& xyz, Lengths window_size, Lengths bin_size, bool 
   if (!has_elements(bins)) return bins;
 
   const Tensor points = xyz.to(at::kFloat).contiguous();
-  const Tensor workspace = new_workspace(kernels::kWindowBinsWorkspaceBytes, xyz.device());
   args.grid.points = points.size(0);
   args.grid.xyz = points.const_data_ptr<float>();
-  args.grid.workspace = workspace.mutable_data_ptr();
   args.bins = bins.mutable_data_ptr<int32_t>();
-  launch(check.op, xyz.device(), [&](auto backend) { kernels::window_bins(backend, args); });
+  launch(check.op, xyz.device(), [&](auto backend) { kernels::attention::window_bins(backend, args); });
   return bins;
 }
 
 }  // namespace
-
-Two window_partition(const Tensor& xyz, const OptionalTensor& batch, Lengths window_size, bool shift) {
-  return WindowPartition::call(xyz, batch, window_size, shift);
-}
-
-Tensor window_bins(const Tensor& xyz, Lengths window_size, Lengths bin_size, bool shift) {
-  return WindowBins::call(xyz, window_size, bin_size, shift);
-}
 
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   WindowPartition::define_without_gradient<partition>(
@@ -118,6 +104,20 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
       "(Tensor xyz, Tensor? batch, float[] window_size, bool shift=False) -> (Tensor order, Tensor offsets)");
   WindowBins::define_without_gradient<find_bins>(
       library, "(Tensor xyz, float[] window_size, float[] bin_size, bool shift=False) -> Tensor");
+}
+
+}  // namespace myop::attention::partition
+
+namespace myop {
+
+std::tuple<Tensor, Tensor> window_partition(const Tensor& xyz, const OptionalTensor& batch,
+                                            at::ArrayRef<double> window_size, bool shift) {
+  return attention::partition::WindowPartition::call(xyz, batch, window_size, shift);
+}
+
+Tensor window_bins(const Tensor& xyz, at::ArrayRef<double> window_size, at::ArrayRef<double> bin_size,
+                   bool shift) {
+  return attention::partition::WindowBins::call(xyz, window_size, bin_size, shift);
 }
 
 }  // namespace myop

@@ -3,68 +3,77 @@
 
 #include <cmath>
 
+#include "ops/common/check.h"
+#include "ops/common/pointers.h"
 #include "ops/myop.h"
-#include "ops/points/clouds.h"
-#include "ops/points/scatter.h"
+#include "ops/primitives/scatter.h"
 
-namespace myop {
+namespace myop::boxes::pool {
 namespace {
 
-using PointsInBoxes = Operator<"myop::points_in_boxes", Tensor(In, In, double)>;
-using RoiPool = Operator<"myop::roipool3d", Two(In, In, In, int64_t, double)>;
-using Backward = Operator<"myop::_roipool3d_backward", Two(In, In, In, double, int64_t)>;
+using PointsInBoxes = Operator<"myop::points_in_boxes", Tensor(const Tensor&, const Tensor&, double)>;
+using RoiPool = Operator<"myop::roipool3d", std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&,
+                                                                       const Tensor&, int64_t, double)>;
+using Backward =
+    Operator<"myop::_roipool3d_backward",
+             std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&, const Tensor&, double, int64_t)>;
 
 enum Input { kPoints, kFeatures };
 
-constexpr int64_t kMostSamples = int64_t{1} << 30;
+constexpr int64_t kMaxSamples = int64_t{1} << 30;
 
-void check_boxes(const Check& check, In points, In boxes, double margin) {
-  points::check_points(check, points);
-  points::check_beside_points(check, {"boxes", boxes}, points, "M", 7);
+void check_boxes(const Check& check, const Tensor& points, const Tensor& boxes, double margin) {
+  check.clouds(points);
+  check.beside_clouds({"boxes", boxes}, points, "M", 7);
   TORCH_CHECK(std::isfinite(margin), check.op, ": margin must be finite, got ", margin);
 }
 
-// Calls body(backend, kernels::BoxedClouds).
+// Calls body(backend, kernels::boxes::BoxedClouds).
 template <class Body>
-void launch_on_boxes(const char* op, In points, In boxes, double margin, const Body& body) {
-  with_reals(working_type(points, boxes), [&]<class Real>(Reals<Real>& reals) {
-    const kernels::BoxedClouds<Real> clouds{points.size(0),     points.size(1),    boxes.size(1),
-                                            reals.read(points), reals.read(boxes), saturated<Real>(margin)};
+void launch_on_boxes(const char* op, const Tensor& points, const Tensor& boxes, double margin,
+                     const Body& body) {
+  dispatch_real(working_type(points, boxes), [&]<class Real>() {
+    Pointers pointers;
+    const kernels::boxes::BoxedClouds<Real> clouds{
+        points.size(0),           points.size(1),         boxes.size(1), pointers.as<Real>(points),
+        pointers.as<Real>(boxes), saturated<Real>(margin)};
     launch(op, points.device(), [&](auto backend) { body(backend, clouds); });
   });
 }
 
-Tensor points_in_boxes_host(In points, In boxes, double margin) {
+Tensor points_in_boxes_host(const Tensor& points, const Tensor& boxes, double margin) {
   check_boxes({PointsInBoxes::kName}, points, boxes, margin);
   Tensor inside = new_output({points.sym_size(0), boxes.sym_size(1), points.sym_size(1)},
                              points.options().dtype(at::kBool));
   if (!has_elements(inside)) return inside;
   launch_on_boxes(PointsInBoxes::kName, points, boxes, margin, [&](auto backend, const auto& clouds) {
-    kernels::mark_inside(backend, clouds, inside.mutable_data_ptr<bool>());
+    kernels::boxes::mark_inside(backend, clouds, inside.mutable_data_ptr<bool>());
   });
   return inside;
 }
 
 // The int32 index [B, M, samples] of the pooled points, and their count.
-Two list_inside(const char* op, In points, In boxes, int64_t samples, double margin) {
+std::tuple<Tensor, Tensor> list_inside(const char* op, const Tensor& points, const Tensor& boxes,
+                                       int64_t samples, double margin) {
   const Tensor index = new_output({boxes.size(0), boxes.size(1), samples}, points.options().dtype(at::kInt));
   const Tensor count = new_output({boxes.size(0), boxes.size(1)}, points.options().dtype(at::kLong));
   if (!has_elements(index) || !has_elements(points)) return {index.fill_(-1), count.zero_()};
   launch_on_boxes(op, points, boxes, margin, [&](auto backend, const auto& clouds) {
-    kernels::list_inside(backend, clouds, static_cast<int32_t>(samples), index.mutable_data_ptr<int32_t>(),
-                         count.mutable_data_ptr<int64_t>());
+    kernels::boxes::list_inside(backend, clouds, static_cast<int32_t>(samples),
+                                index.mutable_data_ptr<int32_t>(), count.mutable_data_ptr<int64_t>());
   });
   return {index, count};
 }
 
-Two roipool_host(In points, In features, In boxes, int64_t samples, double margin) {
+std::tuple<Tensor, Tensor> roipool_host(const Tensor& points, const Tensor& features, const Tensor& boxes,
+                                        int64_t samples, double margin) {
   const Check check{RoiPool::kName};
   check_boxes(check, points, boxes, margin);
   check.shape({"features", features}, {{"B", points.sym_size(0)}, {"N", points.sym_size(1)}, "C"});
   check.floating({"features", features});
   check.same_device({"features", features}, {"points", points});
   check.countable({"features", features}, 2, "channels");
-  TORCH_CHECK(samples >= 0 && samples <= kMostSamples, check.op, ": samples must be from 0 to 2^30, got ",
+  TORCH_CHECK(samples >= 0 && samples <= kMaxSamples, check.op, ": samples must be from 0 to 2^30, got ",
               samples);
 
   const at::ScalarType type = c10::promoteTypes(points.scalar_type(), features.scalar_type());
@@ -77,24 +86,25 @@ Two roipool_host(In points, In features, In boxes, int64_t samples, double margi
   if (!has_elements(pooled)) return {pooled, count};
   const Tensor xyz = points.to(type).contiguous();
   const Tensor values = features.to(type).contiguous();
-  const kernels::PoolArgs args{.dtype = kernel_dtype(pooled),
-                               .batch = points.size(0),
-                               .points = points.size(1),
-                               .boxes = boxes.size(1),
-                               .samples = samples,
-                               .channels = features.size(2),
-                               .index = index.const_data_ptr<int32_t>(),
-                               .counts = count.const_data_ptr<int64_t>(),
-                               .xyz = data_or_null(xyz),
-                               .features = data_or_null(values),
-                               .out = pooled.mutable_data_ptr()};
-  launch(check.op, points.device(), [&](auto backend) { kernels::pool_points(backend, args); });
+  const kernels::boxes::PoolArgs args{.dtype = kernel_dtype(pooled),
+                                      .batch = points.size(0),
+                                      .points = points.size(1),
+                                      .boxes = boxes.size(1),
+                                      .samples = samples,
+                                      .channels = features.size(2),
+                                      .index = index.const_data_ptr<int32_t>(),
+                                      .counts = count.const_data_ptr<int64_t>(),
+                                      .xyz = data_or_null(xyz),
+                                      .features = data_or_null(values),
+                                      .out = pooled.mutable_data_ptr()};
+  launch(check.op, points.device(), [&](auto backend) { kernels::boxes::pool_points(backend, args); });
   return {pooled, count};
 }
 
 // It lists the points again, so that the forward needs no third result. Both gradients have the type of
 // `grad`.
-Two backward_host(In grad, In points, In boxes, double margin, int64_t wanted) {
+std::tuple<Tensor, Tensor> backward_host(const Tensor& grad, const Tensor& points, const Tensor& boxes,
+                                         double margin, int64_t wanted) {
   const Check check{Backward::kName};
   check_boxes(check, points, boxes, margin);
   check.shape({"grad", grad}, {{"B", points.sym_size(0)}, {"M", boxes.sym_size(1)}, "samples", "3 + C"});
@@ -106,22 +116,21 @@ Two backward_host(In grad, In points, In boxes, double margin, int64_t wanted) {
 
   const bool meta = grad.is_meta();
   const Tensor rows = meta ? Tensor() : dense(grad).flatten(1, 2);
-  const IndexArray index(
-      check.op,
-      {"index", meta ? Tensor() : std::get<0>(list_inside(check.op, points, boxes, grad.size(2), margin))});
+  const Tensor index =
+      meta ? Tensor() : std::get<0>(list_inside(check.op, points, boxes, grad.size(2), margin));
   const auto gradient = [&](Input input, int64_t first, const c10::SymInt& columns) {
     if (!is_wanted(wanted, input)) return new_gradient({}, /*wanted=*/false, grad);
     if (meta) return new_output({points.sym_size(0), points.sym_size(1), columns}, grad.options());
-    return points::scatter(check.op, rows.narrow_symint(2, first, columns), index, /*weights=*/{},
-                           points.size(1))
+    return primitives::scatter(check.op, rows.narrow_symint(2, first, columns), index, /*weights=*/{},
+                               points.size(1))
         .to(grad.scalar_type());
   };
   return {gradient(kPoints, 0, 3), gradient(kFeatures, 3, grad.sym_size(3) - 3)};
 }
 
 struct RoiPoolGradient : Gradient<RoiPoolGradient> {
-  static variable_list forward(AutogradContext* context, In points, In features, In boxes, int64_t samples,
-                               double margin) {
+  static variable_list forward(AutogradContext* context, const Tensor& points, const Tensor& features,
+                               const Tensor& boxes, int64_t samples, double margin) {
     auto [pooled, count] = RoiPool::call_below_autograd(points, features, boxes, samples, margin);
     context->save_for_backward({points, boxes});
     context->saved_data["margin"] = margin;
@@ -139,14 +148,6 @@ struct RoiPoolGradient : Gradient<RoiPoolGradient> {
 
 }  // namespace
 
-Tensor points_in_boxes(In points, In boxes, double margin) {
-  return PointsInBoxes::call(points, boxes, margin);
-}
-
-Two roipool3d(In points, In features, In boxes, int64_t samples, double margin) {
-  return RoiPool::call(points, features, boxes, samples, margin);
-}
-
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   PointsInBoxes::define_detached<points_in_boxes_host>(
       library, "(Tensor points, Tensor boxes, float margin=0.) -> Tensor");
@@ -156,6 +157,19 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
       "-> (Tensor pooled, Tensor count)");
   Backward::define_without_gradient<backward_host>(
       library, "(Tensor grad, Tensor points, Tensor boxes, float margin, int wanted) -> (Tensor, Tensor)");
+}
+
+}  // namespace myop::boxes::pool
+
+namespace myop {
+
+Tensor points_in_boxes(const Tensor& points, const Tensor& boxes, double margin) {
+  return boxes::pool::PointsInBoxes::call(points, boxes, margin);
+}
+
+std::tuple<Tensor, Tensor> roipool3d(const Tensor& points, const Tensor& features, const Tensor& boxes,
+                                     int64_t samples, double margin) {
+  return boxes::pool::RoiPool::call(points, features, boxes, samples, margin);
 }
 
 }  // namespace myop

@@ -112,4 +112,17 @@ void Check::like(Argument argument, Argument other) const {
               argument.name, " must be ", expected, " like ", other.name, ", got ", sizes);
 }
 
+void Check::clouds(const at::Tensor& points) const {
+  shape({"points", points}, {"B", "N", 3});
+  floating({"points", points});
+  countable({"points", points}, 1, "points in a cloud");
+}
+
+void Check::beside_clouds(Argument argument, const at::Tensor& points, const char* count,
+                          Extent width) const {
+  shape(argument, {{"B", points.sym_size(0)}, count, std::move(width)});
+  floating(argument);
+  same_device(argument, {"points", points});
+}
+
 }  // namespace myop

@@ -40,6 +40,11 @@ struct Check {
   void same_dtype(Argument argument, Argument other) const;
   void same_device(Argument argument, Argument other) const;
   void like(Argument argument, Argument other) const;  // in shape, type and device
+
+  // [B, N, 3], with few enough points for 32-bit indices.
+  void clouds(const at::Tensor& points) const;
+  // [B, count, width], with a floating type of its own.
+  void beside_clouds(Argument argument, const at::Tensor& points, const char* count, Extent width) const;
 };
 
 }  // namespace myop

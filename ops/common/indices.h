@@ -3,30 +3,18 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "kernels/common/indices.h"
 #include "ops/common/check.h"
 
 namespace myop {
 
-// Keeps a contiguous int32 or int64 tensor alive, and checks its values. A bad one raises on the CPU, and
-// trips a device assertion on CUDA. An undefined tensor stands for none, and passes every check.
-class IndexArray {
- public:
-  IndexArray(const char* op, Argument argument);
+// These check the values of an int32 or int64 tensor, and return it contiguous. A bad one raises on the CPU,
+// and trips a device assertion on CUDA.
 
-  const IndexArray& check_range(int64_t limit, int64_t least = 0) const;  // within [least, limit)
-  const IndexArray& check_offsets(int64_t total) const;  // rising from 0 to the total, and never falling
+// Within [minimum, limit). An undefined tensor passes.
+at::Tensor check_range(const char* op, Argument index, int64_t limit, int64_t minimum = 0);
 
-  const at::Tensor& tensor() const { return tensor_; }
-  kernels::Indices view() const;
-
- private:
-  void check_on_cuda(const std::string& message, int64_t least, int64_t limit, bool offsets) const;
-
-  const char* op_;
-  const char* name_;
-  at::Tensor tensor_;
-};
+// Rising from 0 to the total, and never falling.
+at::Tensor check_offsets(const char* op, Argument offsets, int64_t total);
 
 // Checks that `offsets` is a list of at least one index.
 void check_offsets_shape(const Check& check, Argument offsets);

@@ -2,6 +2,7 @@
 
 #include <ATen/Version.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
 #include <string>
@@ -51,8 +52,9 @@ at::Tensor new_gradient(const at::Tensor& argument, bool wanted, const at::Tenso
                                       : at::empty({0}, other.options());
 }
 
-at::Tensor new_workspace(int64_t bytes, at::Device device) {
-  return at::empty({bytes}, at::TensorOptions(at::kByte).device(device));
+void* TensorWorkspace::allocate(int64_t bytes) {
+  held_.push_back(new_output({bytes}, at::TensorOptions(at::kByte).device(device_)));
+  return held_.back().mutable_data_ptr();
 }
 
 at::Tensor dense(const at::Tensor& tensor, at::MemoryFormat format) {
@@ -92,20 +94,34 @@ kernels::DType kernel_dtype(const at::Tensor& tensor) {
 }
 
 #ifdef MYOP_WITH_CUDA
-void check_cuda_launches(const char* op) {
-  const char* error = kernels::take_cuda_error();
-  if (error == nullptr) return;
-  const bool no_kernel = std::string_view(error).find("kernel image") != std::string_view::npos;
-  TORCH_CHECK(false, op, ": CUDA error: ", error,
-              no_kernel ? ". `python -m myop` lists the GPUs that this build has kernels for." : "");
+void run_on_cuda(const char* op, at::Device device, c10::function_ref<void(kernels::Cuda)> body) {
+  const c10::DeviceGuard guard(device);
+  const c10::Stream stream = c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
+  TensorWorkspace workspace(device);
+  try {
+    body({static_cast<CUstream_st*>(stream.native_handle()), workspace});
+    kernels::check_launches();
+  } catch (const kernels::CudaError& error) {
+    TORCH_CHECK(false, op, ": CUDA error: ", error.what());
+  }
 }
 #endif
 
 kernels::Isa cpu_isa() {
   static const kernels::Isa isa = [] {
     const std::string capability = at::get_cpu_capability();
+#ifdef MYOP_WITH_AVX512
     if (capability == "AVX512") return kernels::Isa::kAvx512;
-    return capability == "AVX2" ? kernels::Isa::kAvx2 : kernels::Isa::kBaseline;
+#endif
+#ifdef MYOP_WITH_AVX2
+    if (capability == "AVX512" || capability == "AVX2") return kernels::Isa::kAvx2;
+#endif
+#ifdef MYOP_WITH_DEFAULT
+    return kernels::Isa::kBaseline;
+#else
+    TORCH_CHECK(false, "myop was built only for another processor's instructions, and torch uses ",
+                capability, " here. Install it again with `pip install .`.");
+#endif
   }();
   return isa;
 }

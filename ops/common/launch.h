@@ -2,7 +2,8 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/DeviceGuard.h>
+#include <c10/util/FunctionRef.h>
+#include <c10/util/SmallVector.h>
 
 #include "kernels/common/backend.h"
 #include "kernels/common/dtype.h"
@@ -18,9 +19,6 @@ at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& option
 at::Tensor new_gradient(const at::Tensor& argument, bool wanted, const at::Tensor& other,
                         at::MemoryFormat format = at::MemoryFormat::Contiguous);
 
-// Scratch space for a kernel.
-at::Tensor new_workspace(int64_t bytes, at::Device device);
-
 // False for a Meta tensor and for an empty one: a host function is then done once it has allocated.
 inline bool has_elements(const at::Tensor& tensor) {
   return !tensor.is_meta() && tensor.numel() > 0;
@@ -34,6 +32,11 @@ inline void* data_or_null(const at::Tensor& tensor) {
   return tensor.defined() && tensor.numel() > 0 ? const_cast<void*>(tensor.const_data_ptr()) : nullptr;
 }
 
+template <class T>
+T* data_as(const at::Tensor& tensor) {
+  return static_cast<T*>(data_or_null(tensor));
+}
+
 // The type in which kernels accumulate the tensor's.
 inline at::ScalarType accumulator_type(const at::Tensor& tensor) {
   return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
@@ -42,35 +45,60 @@ inline at::ScalarType accumulator_type(const at::Tensor& tensor) {
 // bool and the unsigned types beyond uint8, which Check::number refuses, map to a type of the same size.
 kernels::DType kernel_dtype(const at::Tensor& tensor);
 
-// The instruction set that torch's own kernels use, which ATEN_CPU_CAPABILITY can lower.
+// The best of this build that torch's own kernels may use, which ATEN_CPU_CAPABILITY can lower. It raises if
+// there is none.
 kernels::Isa cpu_isa();
 
-// Raises if a launch of this thread has failed.
-void check_cuda_launches(const char* op);
+// From torch's allocator, which keeps a block from others until the stream has passed its release.
+class TensorWorkspace final : public kernels::Workspace {
+ public:
+  explicit TensorWorkspace(at::Device device) : device_(device) {}
 
-// Calls body(kernels::Cuda) with the device made current, and checks its launches.
+ private:
+  void* allocate(int64_t bytes) override;
+  size_t blocks() const override { return held_.size(); }
+  void keep_first(size_t blocks) override { held_.resize(blocks); }
+
+  at::Device device_;
+  c10::SmallVector<at::Tensor, 8> held_;
+};
+
+void run_on_cuda(const char* op, at::Device device, c10::function_ref<void(kernels::Cuda)> body);
+
+// Calls body(kernels::Cuda) with the device made current, and checks its launches. `body` takes an `auto`, so
+// that a build without CUDA never names its kernels.
 template <class Body>
 void launch_cuda(const char* op, at::Device device, [[maybe_unused]] const Body& body) {
 #ifdef MYOP_WITH_CUDA
-  const c10::DeviceGuard guard(device);
-  const c10::Stream stream = c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
-  body(kernels::Cuda{static_cast<CUstream_st*>(stream.native_handle())});
-  check_cuda_launches(op);
+  run_on_cuda(op, device, body);
 #else
   TORCH_CHECK(false, op, ": got a tensor on ", device,
               ", but myop was built without CUDA. Put nvcc on PATH and install it again.");
 #endif
 }
 
+// Calls body(kernels::Cpu<Isa>) for the instruction set in use.
+template <class Body>
+void launch_cpu(const Body& body) {
+  using kernels::Cpu;
+  using enum kernels::Isa;
+  TensorWorkspace workspace(at::kCPU);
+  const kernels::Isa isa = cpu_isa();
+#ifdef MYOP_WITH_AVX512
+  if (isa == kAvx512) return body(Cpu<kAvx512>{{workspace}});
+#endif
+#ifdef MYOP_WITH_AVX2
+  if (isa == kAvx2) return body(Cpu<kAvx2>{{workspace}});
+#endif
+#ifdef MYOP_WITH_DEFAULT
+  if (isa == kBaseline) return body(Cpu<kBaseline>{{workspace}});
+#endif
+}
+
 // Calls body(backend) with the backend for `device`.
 template <class Body>
 void launch(const char* op, at::Device device, const Body& body) {
-  if (device.is_cuda()) return launch_cuda(op, device, body);
-#ifdef MYOP_WITH_X86_VARIANTS
-  if (cpu_isa() == kernels::Isa::kAvx512) return body(kernels::Cpu<kernels::Isa::kAvx512>{});
-  if (cpu_isa() == kernels::Isa::kAvx2) return body(kernels::Cpu<kernels::Isa::kAvx2>{});
-#endif
-  body(kernels::Cpu<kernels::Isa::kBaseline>{});
+  device.is_cuda() ? launch_cuda(op, device, body) : launch_cpu(body);
 }
 
 }  // namespace myop

@@ -15,19 +15,14 @@
 #include <utility>
 #include <vector>
 
+#include "ops/common/autocast.h"
+
 namespace myop {
 
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
-
-// Short names for the arguments and results in operators' signatures.
-using In = const Tensor&;
-using Maybe = const OptionalTensor&;
-using Two = std::tuple<Tensor, Tensor>;
-using Three = std::tuple<Tensor, Tensor, Tensor>;
-using Four = std::tuple<Tensor, Tensor, Tensor, Tensor>;
 
 // The base of an operator's autograd function. Its forward and backward may only call operators, which lets
 // compiled autograd trace them.
@@ -143,13 +138,27 @@ struct Operator<kQualifiedName, Result(Args...)> {
     library.impl(kName, torch::dispatch(c10::DispatchKey::Autograd, TORCH_FN(call_below_autograd)));
   }
 
-  template <auto kOnCpu, auto kOnCuda>
+  // One policy for each of the leading arguments. The others keep their type.
+  template <Cast... kCasts>
   static void define_autocast(torch::Library& library) {
+    constexpr auto kOnCpu = &autocast<at::kCPU, kCasts...>;
+    constexpr auto kOnCuda = &autocast<at::kCUDA, kCasts...>;
     library.impl(kName, torch::dispatch(c10::DispatchKey::AutocastCPU, TORCH_FN(kOnCpu)));
     library.impl(kName, torch::dispatch(c10::DispatchKey::AutocastCUDA, TORCH_FN(kOnCuda)));
   }
 
  private:
+  template <c10::DeviceType kDevice, Cast... kCasts>
+  static Result autocast(Args... args) {
+    static constexpr std::array<Cast, sizeof...(Args)> kPolicies{kCasts...};
+    const c10::impl::ExcludeDispatchKeyGuard guard(kDevice == at::kCPU ? c10::DispatchKey::AutocastCPU
+                                                                       : c10::DispatchKey::AutocastCUDA);
+    return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+      return call(autocast_argument<kPolicies[kIndex]>(args, kDevice)...);
+    }
+    (std::index_sequence_for<Args...>());
+  }
+
   template <auto kHost>
   static void define_host(torch::Library& library, const char* arguments_and_results, Sizes sizes) {
     std::vector tags{at::Tag::pt2_compliant_tag};

@@ -2,90 +2,92 @@
 #include "ops/depth/depth_gradient.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::depth::pool {
 namespace {
 
-using Ints = at::IntArrayRef;
 using Gradients = std::tuple<Tensor, Tensor>;
 
-using Pool = Operator<"myop::depth_avg_pool", Tensor(In, In, Ints, Ints, Ints, double)>;
-using Backward =
-    Operator<"myop::_depth_avg_pool_backward", Gradients(In, In, In, Ints, Ints, Ints, double, int64_t)>;
+using Pool = Operator<"myop::depth_avg_pool", Tensor(const Tensor&, const Tensor&, at::IntArrayRef,
+                                                     at::IntArrayRef, at::IntArrayRef, double)>;
+using Backward = Operator<"myop::_depth_avg_pool_backward",
+                          Gradients(const Tensor&, const Tensor&, const Tensor&, at::IntArrayRef,
+                                    at::IntArrayRef, at::IntArrayRef, double, int64_t)>;
 
 enum Input { kInput, kDepth };
 constexpr Check kCheck{Pool::kName};
 
-depth::Checked check_arguments(In input, In depth, Ints kernel_size, Ints stride, Ints padding,
-                               double alpha) {
+Checked check_arguments(const Tensor& input, const Tensor& depth, at::IntArrayRef kernel_size,
+                        at::IntArrayRef stride, at::IntArrayRef padding, double alpha) {
   kCheck.shape({"input", input}, {"B", "C", "H", "W"});
-  const depth::Pair kernel = depth::checked_pair(kCheck, "kernel_size", kernel_size, 1);
-  const depth::Options options{.kernel = {kernel[0], kernel[1]},
-                               .stride = depth::checked_pair(kCheck, "stride", stride, 1),
-                               .padding = depth::checked_pair(kCheck, "padding", padding, 0),
-                               .dilation = {1, 1},
-                               .alpha = alpha,
-                               .pooling = true};
+  const conv::Pair kernel = conv::checked_pair(kCheck, "kernel_size", kernel_size, 1);
+  const conv::Options options{.kernel = {kernel[0], kernel[1]},
+                              .stride = conv::checked_pair(kCheck, "stride", stride, 1),
+                              .padding = conv::checked_pair(kCheck, "padding", padding, 0),
+                              .dilation = {1, 1},
+                              .pooling = true};
   TORCH_CHECK(2 * options.padding[0] <= kernel[0] && 2 * options.padding[1] <= kernel[1], kCheck.op,
               ": padding must be at most half of kernel_size ", kernel_size, ", got ", padding);
-  return {options, depth::checked_result_sizes(kCheck, input, depth, options, input.sym_size(1)),
-          depth::format_for(depth::is_channels_last(input))};
+  check_depth(kCheck, input, depth, alpha);
+  return {options, conv::checked_result_sizes(kCheck, input, options, input.sym_size(1)),
+          conv::format_for(conv::is_channels_last(input))};
 }
 
-kernels::depth::ChannelwiseArgs pooling_of(const depth::Sweep& sweep, In source, In target) {
-  return {.pass = depth::make_pass(sweep, {source.size(1), 1, 1}, source, target), .pooling = true};
+kernels::depth::DepthwiseArgs pooling_of(const Geometry& geometry, const Tensor& source,
+                                         const Tensor& target) {
+  return {.pass = make_pass(geometry, {source.size(1), 1, 1}, source, target), .pooling = true};
 }
 
-Tensor host(In any_input, In depth, Ints kernel_size, Ints stride, Ints padding, double alpha) {
-  const depth::Checked checked = check_arguments(any_input, depth, kernel_size, stride, padding, alpha);
+Tensor host(const Tensor& any_input, const Tensor& depth, at::IntArrayRef kernel_size, at::IntArrayRef stride,
+            at::IntArrayRef padding, double alpha) {
+  const Checked checked = check_arguments(any_input, depth, kernel_size, stride, padding, alpha);
   Tensor out = new_output(checked.sizes, any_input.options(), checked.format);
   if (!has_elements(out)) return out;
   const Tensor input = dense(any_input, checked.format);
-  const Tensor wide_depth = depth::widened(depth);
-  const depth::Sweep sweep =
-      depth::forward_sweep(depth::make_windows(wide_depth, checked.options), out.size(0));
+  Pointers pointers;
+  const Geometry geometry = fprop_geometry(pointers, depth, checked, alpha);
   launch(kCheck.op, out.device(),
-         [&](auto backend) { kernels::depth::convolve_channels(backend, pooling_of(sweep, input, out)); });
+         [&](auto backend) { kernels::depth::depthwise(backend, pooling_of(geometry, input, out)); });
   return out;
 }
 
-void input_gradient(const depth::Windows& windows, In grad, In grad_input) {
-  const auto wide = grad.options().dtype(accumulator_type(grad));
-  const depth::Sweep all = depth::backward_sweep(windows, grad.size(0));
-  const int64_t most_windows = depth::affordable_pixels(sizeof(double), grad.device());
-  depth::for_each_part(all, depth::pixels_within_sources(all, most_windows), [&](const depth::Sweep& sweep) {
-    kernels::depth::ChannelwiseArgs args = pooling_of(sweep, grad, grad_input);
-    depth::Sweep& forward = args.reciprocals.sweep = depth::forward_sweep(windows, 0);
-    forward.targets = depth::sources_of(sweep);
-    const Tensor reciprocals = new_output({forward.targets.pixels()}, wide);
-    args.reciprocals.sums = data_or_null(reciprocals);
+void input_gradient(const Geometry& fprop, const Tensor& grad, const Tensor& grad_input) {
+  Geometry dgrad = fprop;
+  dgrad.reverse();
+  const int64_t max_windows = affordable_pixels(sizeof(double), grad.device());
+  for_each_part(dgrad, dgrad.pixels_within_sources(max_windows), [&](const Geometry& geometry) {
+    kernels::depth::DepthwiseArgs args = pooling_of(geometry, grad, grad_input);
+    Geometry& windows = args.reciprocals.geometry = fprop;
+    windows.targets = geometry.sources();
     launch(kCheck.op, grad.device(), [&](auto backend) {
-      if (has_elements(reciprocals))
+      if (windows.targets.pixels() > 0)
         kernels::depth::write_reciprocals(backend, args.pass.dtype, args.reciprocals);
-      kernels::depth::convolve_channels(backend, args);
+      kernels::depth::depthwise(backend, args);
     });
   });
 }
 
-Gradients backward_host(In any_grad, In input, In depth, Ints kernel_size, Ints stride, Ints padding,
+Gradients backward_host(const Tensor& any_grad, const Tensor& input, const Tensor& depth,
+                        at::IntArrayRef kernel_size, at::IntArrayRef stride, at::IntArrayRef padding,
                         double alpha, int64_t wanted) {
-  const depth::Checked checked = check_arguments(input, depth, kernel_size, stride, padding, alpha);
-  depth::check_grad(kCheck, any_grad, input, checked.sizes);
+  const Checked checked = check_arguments(input, depth, kernel_size, stride, padding, alpha);
+  conv::check_grad(kCheck, any_grad, input, checked.sizes);
   const Tensor grad_input = new_gradient(input, is_wanted(wanted, kInput), input, checked.format);
   const Tensor grad_depth = new_gradient(depth, is_wanted(wanted, kDepth), input);
   if (!has_elements(any_grad)) return {grad_input, any_grad.is_meta() ? grad_depth : grad_depth.zero_()};
 
-  const Tensor wide_depth = depth::widened(depth);
-  const depth::Windows windows = depth::make_windows(wide_depth, checked.options);
+  Pointers pointers;
+  const Geometry fprop = fprop_geometry(pointers, depth, checked, alpha);
   const Tensor grad = dense(any_grad, checked.format);
-  if (is_wanted(wanted, kInput)) input_gradient(windows, grad, grad_input);
+  if (is_wanted(wanted, kInput)) input_gradient(fprop, grad, grad_input);
   if (is_wanted(wanted, kDepth))
-    depth::depth_gradient(kCheck.op, {windows}, dense(input, checked.format), grad, grad_depth);
+    depth_gradient(kCheck.op, {fprop}, dense(input, checked.format), grad, grad_depth);
   return {grad_input, grad_depth};
 }
 
 struct PoolGradient : Gradient<PoolGradient> {
-  static Tensor forward(AutogradContext* context, In input, In depth, Ints kernel_size, Ints stride,
-                        Ints padding, double alpha) {
+  static Tensor forward(AutogradContext* context, const Tensor& input, const Tensor& depth,
+                        at::IntArrayRef kernel_size, at::IntArrayRef stride, at::IntArrayRef padding,
+                        double alpha) {
     context->save_for_backward({input, depth});
     context->saved_data["kernel_size"] = kernel_size;
     context->saved_data["stride"] = stride;
@@ -108,10 +110,6 @@ struct PoolGradient : Gradient<PoolGradient> {
 
 }  // namespace
 
-Tensor depth_avg_pool(In input, In depth, Ints kernel_size, Ints stride, Ints padding, double alpha) {
-  return Pool::call(input, depth, kernel_size, stride, padding, alpha);
-}
-
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Pool::define<host, PoolGradient>(
       library,
@@ -121,6 +119,15 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
       library,
       "(Tensor grad, Tensor input, Tensor depth, int[2] kernel_size, int[2] stride, int[2] padding, "
       "float alpha, int wanted) -> (Tensor, Tensor)");
+}
+
+}  // namespace myop::depth::pool
+
+namespace myop {
+
+Tensor depth_avg_pool(const Tensor& input, const Tensor& depth, at::IntArrayRef kernel_size,
+                      at::IntArrayRef stride, at::IntArrayRef padding, double alpha) {
+  return depth::pool::Pool::call(input, depth, kernel_size, stride, padding, alpha);
 }
 
 }  // namespace myop

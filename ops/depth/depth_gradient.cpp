@@ -1,6 +1,6 @@
 #include "ops/depth/depth_gradient.h"
 
-#include "ops/depth/columns.h"
+#include "ops/depth/im2col.h"
 
 namespace myop::depth {
 
@@ -8,7 +8,7 @@ void depth_gradient(const char* op, const Layer& layer, const Tensor& input, con
                     const Tensor& grad_depth) {
   const bool pooling = !layer.filter.defined();
   const bool by_channel = pooling || layer.is_depthwise();
-  const int64_t taps = layer.windows.taps();
+  const int64_t taps = layer.fprop.taps();
   const int64_t groups = by_channel ? 1 : layer.filter.size(0);
   const int64_t inputs = input.size(1) / groups;
   const auto wide = input.options().dtype(accumulator_type(input));
@@ -20,19 +20,16 @@ void depth_gradient(const char* op, const Layer& layer, const Tensor& input, con
 
   const int64_t bytes = (taps + 1) * sums.element_size() +
                         (by_channel ? 0 : (taps * input.size(1) + grad.size(1)) * bytes_to_multiply(grad));
-  const Sweep all = forward_sweep(layer.windows, input.size(0));
-  for_each_part(all, affordable_pixels(bytes, input.device()), [&](const Sweep& sweep) {
-    const Box& box = sweep.targets;
-    const Tensor table = new_output({taps + 1, box.pixels()}, wide);
-    kernels::depth::DepthGradientArgs args{.sweep = sweep,
+  for_each_part(layer.fprop, affordable_pixels(bytes, input.device()), [&](const Geometry& geometry) {
+    const Box& box = geometry.targets;
+    kernels::depth::DepthGradientArgs args{.geometry = geometry,
                                            .dtype = kernel_dtype(input),
                                            .channels = {groups, inputs, inputs},
                                            .source = image_of(input),
                                            .grad = image_of(grad),
                                            .weights = by_channel ? data_or_null(weights) : nullptr,
                                            .pooling = pooling,
-                                           .table = table.mutable_data_ptr(),
-                                           .reached = sources_of(sweep),
+                                           .reached = geometry.sources(),
                                            .gradient = image_of(sums)};
     if (args.reached.pixels() == 0) return;
 
@@ -40,8 +37,8 @@ void depth_gradient(const char* op, const Layer& layer, const Tensor& input, con
     if (!by_channel) {
       columns = multiply_pixels(grad, box, weights, input.stride(1) == 1);
       args.grad = image_of(columns, box);
-      args.slot_stride = inputs * columns.stride(1);
-      args.group_stride = taps * args.slot_stride;
+      args.tap_stride = inputs * columns.stride(1);
+      args.group_stride = taps * args.tap_stride;
     }
     launch(op, input.device(), [&](auto backend) { kernels::depth::add_depth_gradient(backend, args); });
   });

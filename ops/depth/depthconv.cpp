@@ -1,25 +1,25 @@
-#include <ATen/autocast_mode.h>
-
 #include "ops/common/operator.h"
-#include "ops/depth/columns.h"
 #include "ops/depth/depth_gradient.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::depth::convolution {
 namespace {
 
-using depth::Checked;
-using Ints = at::IntArrayRef;
 using Gradients = std::tuple<Tensor, Tensor, Tensor, Tensor>;
 
-using Depthconv = Operator<"myop::depthconv", Tensor(In, In, In, Maybe, Ints, Ints, Ints, int64_t, double)>;
-using Backward = Operator<"myop::_depthconv_backward",
-                          Gradients(In, In, In, In, Ints, Ints, Ints, int64_t, double, int64_t)>;
+using Depthconv =
+    Operator<"myop::depthconv", Tensor(const Tensor&, const Tensor&, const Tensor&, const OptionalTensor&,
+                                       at::IntArrayRef, at::IntArrayRef, at::IntArrayRef, int64_t, double)>;
+using Backward =
+    Operator<"myop::_depthconv_backward",
+             Gradients(const Tensor&, const Tensor&, const Tensor&, const Tensor&, at::IntArrayRef,
+                       at::IntArrayRef, at::IntArrayRef, int64_t, double, int64_t)>;
 
 enum Input { kInput, kDepth, kWeight, kBias };
 constexpr Check kCheck{Depthconv::kName};
 
-Checked check_arguments(In input, In depth, In weight, Ints stride, Ints padding, Ints dilation,
+Checked check_arguments(const Tensor& input, const Tensor& depth, const Tensor& weight,
+                        at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation,
                         int64_t groups, double alpha) {
   const auto holds = [](const c10::SymBool& condition) { return condition.expect_true(__FILE__, __LINE__); };
   kCheck.shape({"input", input}, {"B", "C", "H", "W"});
@@ -32,24 +32,21 @@ Checked check_arguments(In input, In depth, In weight, Ints stride, Ints padding
   TORCH_CHECK(holds(input.sym_size(1).sym_eq(weight.sym_size(1) * groups)), kCheck.op, ": input must have ",
               weight.sym_size(1) * groups, " channels for weight ", weight.sym_sizes(),
               " and groups = ", groups, ", got ", input.sym_sizes());
-  const depth::Options options{.kernel = {weight.sym_size(2), weight.sym_size(3)},
-                               .stride = depth::checked_pair(kCheck, "stride", stride, 1),
-                               .padding = depth::checked_pair(kCheck, "padding", padding, 0),
-                               .dilation = depth::checked_pair(kCheck, "dilation", dilation, 1),
-                               .alpha = alpha};
-  auto sizes = depth::checked_result_sizes(kCheck, input, depth, options, weight.sym_size(0));
+  const conv::Options options{.kernel = {weight.sym_size(2), weight.sym_size(3)},
+                              .stride = conv::checked_pair(kCheck, "stride", stride, 1),
+                              .padding = conv::checked_pair(kCheck, "padding", padding, 0),
+                              .dilation = conv::checked_pair(kCheck, "dilation", dilation, 1)};
+  check_depth(kCheck, input, depth, alpha);
+  auto sizes = conv::checked_result_sizes(kCheck, input, options, weight.sym_size(0));
   kCheck.same_dtype({"weight", weight}, {"input", input});
   kCheck.same_device({"weight", weight}, {"input", input});
   return {options, std::move(sizes),
-          depth::format_for(depth::is_channels_last(input) || depth::is_channels_last(weight))};
+          conv::format_for(conv::is_channels_last(input) || conv::is_channels_last(weight))};
 }
 
-depth::Layer make_layer(In wide_depth, In weight, const Checked& checked, int64_t groups) {
-  return {depth::make_windows(wide_depth, checked.options), weight.unflatten(0, {groups, -1})};
-}
-
-Tensor host(In input, In depth, In weight, Maybe maybe_bias, Ints stride, Ints padding, Ints dilation,
-            int64_t groups, double alpha) {
+Tensor host(const Tensor& input, const Tensor& depth, const Tensor& weight, const OptionalTensor& maybe_bias,
+            at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation, int64_t groups,
+            double alpha) {
   const Checked checked = check_arguments(input, depth, weight, stride, padding, dilation, groups, alpha);
   const Tensor bias = or_undefined(maybe_bias);
   if (bias.defined()) {
@@ -59,45 +56,47 @@ Tensor host(In input, In depth, In weight, Maybe maybe_bias, Ints stride, Ints p
   }
   Tensor out = new_output(checked.sizes, input.options(), checked.format);
   if (!has_elements(out)) return out;
-  const Tensor wide_depth = depth::widened(depth);
-  depth::convolve(make_layer(wide_depth, weight, checked, groups), dense(input, checked.format), dense(bias),
-                  out);
+  Pointers pointers;
+  const Layer layer{fprop_geometry(pointers, depth, checked, alpha), weight.unflatten(0, {groups, -1})};
+  convolve(layer, dense(input, checked.format), dense(bias), out);
   return out;
 }
 
-Gradients backward_host(In any_grad, In any_input, In depth, In weight, Ints stride, Ints padding,
-                        Ints dilation, int64_t groups, double alpha, int64_t wanted) {
+Gradients backward_host(const Tensor& any_grad, const Tensor& any_input, const Tensor& depth,
+                        const Tensor& weight, at::IntArrayRef stride, at::IntArrayRef padding,
+                        at::IntArrayRef dilation, int64_t groups, double alpha, int64_t wanted) {
   const Checked checked = check_arguments(any_input, depth, weight, stride, padding, dilation, groups, alpha);
-  depth::check_grad(kCheck, any_grad, any_input, checked.sizes);
-  const auto gradient = [&](Input which, In like, at::MemoryFormat format) {
+  conv::check_grad(kCheck, any_grad, any_input, checked.sizes);
+  const auto gradient = [&](Input which, const Tensor& like, at::MemoryFormat format) {
     return new_gradient(like, is_wanted(wanted, which), any_input, format);
   };
   const Tensor grad_depth = gradient(kDepth, depth, at::MemoryFormat::Contiguous);
-  const Tensor grad_weight = gradient(kWeight, weight, depth::format_for(depth::is_channels_last(weight)));
+  const Tensor grad_weight = gradient(kWeight, weight, conv::format_for(conv::is_channels_last(weight)));
   const Tensor grad_bias = new_output({is_wanted(wanted, kBias) ? weight.sym_size(0) : 0}, weight.options());
   if (!has_elements(any_grad)) {
     if (!any_grad.is_meta()) grad_weight.zero_(), grad_bias.zero_();
     return {gradient(kInput, any_input, checked.format), grad_depth, grad_weight, grad_bias};
   }
 
-  const Tensor wide_depth = depth::widened(depth);
-  const depth::Layer layer = make_layer(wide_depth, weight, checked, groups);
+  Pointers pointers;
+  const Layer layer{fprop_geometry(pointers, depth, checked, alpha), weight.unflatten(0, {groups, -1})};
   const Tensor grad = dense(any_grad, checked.format);
   if (is_wanted(wanted, kWeight) || is_wanted(wanted, kDepth)) {
     const Tensor input = dense(any_input, checked.format);
-    if (is_wanted(wanted, kWeight)) depth::weight_gradient(layer, input, grad, grad_weight);
-    if (is_wanted(wanted, kDepth)) depth::depth_gradient(kCheck.op, layer, input, grad, grad_depth);
+    if (is_wanted(wanted, kWeight)) weight_gradient(layer, input, grad, grad_weight);
+    if (is_wanted(wanted, kDepth)) depth_gradient(kCheck.op, layer, input, grad, grad_depth);
   }
-  if (is_wanted(wanted, kBias)) depth::bias_gradient(layer, grad, grad_bias);
+  if (is_wanted(wanted, kBias)) bias_gradient(layer, grad, grad_bias);
   // Allocated last, when the other passes have returned their workspace.
   const Tensor grad_input = gradient(kInput, any_input, checked.format);
-  if (is_wanted(wanted, kInput)) depth::input_gradient(layer, grad, grad_input);
+  if (is_wanted(wanted, kInput)) input_gradient(layer, grad, grad_input);
   return {grad_input, grad_depth, grad_weight, grad_bias};
 }
 
 struct DepthconvGradient : Gradient<DepthconvGradient> {
-  static Tensor forward(AutogradContext* context, In input, In depth, In weight, Maybe bias, Ints stride,
-                        Ints padding, Ints dilation, int64_t groups, double alpha) {
+  static Tensor forward(AutogradContext* context, const Tensor& input, const Tensor& depth,
+                        const Tensor& weight, const OptionalTensor& bias, at::IntArrayRef stride,
+                        at::IntArrayRef padding, at::IntArrayRef dilation, int64_t groups, double alpha) {
     context->save_for_backward({input, depth, weight});
     context->saved_data["has_bias"] = or_undefined(bias).defined();
     context->saved_data["stride"] = stride;
@@ -123,35 +122,29 @@ struct DepthconvGradient : Gradient<DepthconvGradient> {
   }
 };
 
-template <c10::DeviceType kDevice>
-Tensor autocast(In input, In depth, In weight, Maybe bias, Ints stride, Ints padding, Ints dilation,
-                int64_t groups, double alpha) {
-  const c10::impl::ExcludeDispatchKeyGuard guard(
-      at::autocast::get_autocast_dispatch_key_from_device_type(kDevice));
-  const auto lower = [](const auto& features) {
-    return at::autocast::cached_cast(at::autocast::get_autocast_dtype(kDevice), features, kDevice);
-  };
-  return Depthconv::call(lower(input), depth, lower(weight), lower(bias), stride, padding, dilation, groups,
-                         alpha);
-}
-
 }  // namespace
-
-Tensor depthconv(In input, In depth, In weight, Maybe bias, Ints stride, Ints padding, Ints dilation,
-                 int64_t groups, double alpha) {
-  return Depthconv::call(input, depth, weight, bias, stride, padding, dilation, groups, alpha);
-}
 
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Depthconv::define<host, DepthconvGradient>(
       library,
       "(Tensor input, Tensor depth, Tensor weight, Tensor? bias=None, int[2] stride=1, int[2] padding=0, "
       "int[2] dilation=1, int groups=1, float alpha=1.) -> Tensor");
-  Depthconv::define_autocast<autocast<at::kCPU>, autocast<at::kCUDA>>(library);
+  Depthconv::define_autocast<Cast::kLower, Cast::kKeep, Cast::kLower, Cast::kLower>(library);
   Backward::define_without_gradient<backward_host>(
       library,
       "(Tensor grad, Tensor input, Tensor depth, Tensor weight, int[2] stride, int[2] padding, "
       "int[2] dilation, int groups, float alpha, int wanted) -> (Tensor, Tensor, Tensor, Tensor)");
+}
+
+}  // namespace myop::depth::convolution
+
+namespace myop {
+
+Tensor depthconv(const Tensor& input, const Tensor& depth, const Tensor& weight, const OptionalTensor& bias,
+                 at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation, int64_t groups,
+                 double alpha) {
+  return depth::convolution::Depthconv::call(input, depth, weight, bias, stride, padding, dilation, groups,
+                                             alpha);
 }
 
 }  // namespace myop

@@ -1,46 +1,44 @@
 #include "kernels/image/sobel.h"
 
 #include "ops/common/check.h"
-#include "ops/common/launch.h"
-#include "ops/common/operator.h"
+#include "ops/common/pointers.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::image::edges {
 namespace {
 
-using Sobel = Operator<"myop::sobel", Tensor(In)>;
-using Backward = Operator<"myop::_sobel_backward", Tensor(In, In)>;
+using Sobel = Operator<"myop::sobel", Tensor(const Tensor&)>;
+using Backward = Operator<"myop::_sobel_backward", Tensor(const Tensor&, const Tensor&)>;
 
-void check_image(const Check& check, In image) {
+void check_image(const Check& check, const Tensor& image) {
   check.floating({"image", image});
   TORCH_CHECK(image.dim() >= 2, check.op, ": image must be [..., H, W], got ", image.sym_sizes());
 }
 
 // The backward pass if there is a `grad`.
-Tensor filter(const char* op, In image, In grad) {
+Tensor filter(const char* op, const Tensor& image, const Tensor& grad) {
   Tensor out = new_output(image.sym_sizes(), image.options());
   if (!has_elements(out)) return out;
-  const Tensor pixels = dense(image);
-  const Tensor grads = dense(grad);
-  const kernels::SobelArgs args{.dtype = kernel_dtype(image),
-                                .planes = image.numel() / (image.size(-2) * image.size(-1)),
-                                .height = image.size(-2),
-                                .width = image.size(-1),
-                                .image = pixels.const_data_ptr(),
-                                .grad = data_or_null(grads),
-                                .out = out.mutable_data_ptr()};
+  Pointers pointers;
+  const kernels::image::SobelArgs args{.dtype = kernel_dtype(image),
+                                       .planes = image.numel() / (image.size(-2) * image.size(-1)),
+                                       .height = image.size(-2),
+                                       .width = image.size(-1),
+                                       .image = pointers.dense(image),
+                                       .grad = pointers.dense(grad),
+                                       .out = out.mutable_data_ptr()};
   launch(op, image.device(), [&](auto backend) {
-    grad.defined() ? kernels::sobel_backward(backend, args) : kernels::sobel(backend, args);
+    grad.defined() ? kernels::image::sobel_backward(backend, args) : kernels::image::sobel(backend, args);
   });
   return out;
 }
 
-Tensor host(In image) {
+Tensor host(const Tensor& image) {
   check_image({Sobel::kName}, image);
   return filter(Sobel::kName, image, {});
 }
 
-Tensor backward_host(In grad, In image) {
+Tensor backward_host(const Tensor& grad, const Tensor& image) {
   const Check check{Backward::kName};
   check_image(check, image);
   check.like({"grad", grad}, {"image", image});
@@ -48,7 +46,7 @@ Tensor backward_host(In grad, In image) {
 }
 
 struct SobelGradient : Gradient<SobelGradient> {
-  static Tensor forward(AutogradContext* context, In image) {
+  static Tensor forward(AutogradContext* context, const Tensor& image) {
     context->save_for_backward({image});
     return Sobel::call_below_autograd(image);
   }
@@ -59,13 +57,17 @@ struct SobelGradient : Gradient<SobelGradient> {
 
 }  // namespace
 
-Tensor sobel(In image) {
-  return Sobel::call(image);
-}
-
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Sobel::define<host, SobelGradient>(library, "(Tensor image) -> Tensor");
   Backward::define_without_gradient<backward_host>(library, "(Tensor grad, Tensor image) -> Tensor");
+}
+
+}  // namespace myop::image::edges
+
+namespace myop {
+
+Tensor sobel(const Tensor& image) {
+  return image::edges::Sobel::call(image);
 }
 
 }  // namespace myop

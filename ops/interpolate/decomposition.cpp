@@ -8,7 +8,7 @@
 #include <ATen/ops/where.h>
 
 #include "kernels/interpolate/interpolate.h"
-#include "ops/interpolate/primitives.h"
+#include "ops/interpolate/sample.h"
 
 namespace myop::interpolate {
 namespace {
@@ -42,9 +42,10 @@ Tensor sample_grid(const Tensor& grid, const Tensor& points, const Mode& mode) {
       mode.align_corners ? (points + 1) * ((extent - 1) / 2) : (points + 1) * (extent / 2) - 0.5;
   const Tensor unclamped = at::where(points.isinf(), points, scaled);
   const double outside = -2;
-  const double least = mode.border ? 0 : outside;
-  const Tensor most = mode.border ? extent - 1 : extent;
-  const Tensor position = at::where(unclamped <= least, least, at::where(unclamped >= most, most, unclamped));
+  const double minimum = mode.border ? 0 : outside;
+  const Tensor maximum = mode.border ? extent - 1 : extent;
+  const Tensor position =
+      at::where(unclamped <= minimum, minimum, at::where(unclamped >= maximum, maximum, unclamped));
   const Tensor start = position.detach().nan_to_num(outside).floor();
 
   const Tensor low_vertex = start.to(at::kLong);
@@ -65,7 +66,7 @@ Tensor sample_grid(const Tensor& grid, const Tensor& points, const Mode& mode) {
 }
 
 // `unit` is float64, in which the position of a float32 point is exact.
-Tensor sample_level(const Tensor& table, const Tensor& unit, const kernels::HashLevel& level) {
+Tensor sample_level(const Tensor& table, const Tensor& unit, const kernels::interpolate::HashLevel& level) {
   const Tensor position = unit * level.scale + 0.5;
   const Tensor start = position.detach().nan_to_num(0).floor();
   const auto combine = [&](const Tensor& a, const Tensor& b) { return level.hashed ? a ^ b : a + b; };
@@ -82,7 +83,8 @@ Tensor sample_level(const Tensor& table, const Tensor& unit, const kernels::Hash
 
 at::ScalarType position_type(const Tensor& values, const Tensor& points, const Mode& mode) {
   for (int axis = 0; mode.on_grid && axis < 3; ++axis) {
-    if (TORCH_GUARD_OR_FALSE(values.sym_size(axis).sym_gt(kernels::kLongestFloatAxis))) return at::kDouble;
+    if (TORCH_GUARD_OR_FALSE(values.sym_size(axis).sym_gt(kernels::interpolate::kMaxFloatAxis)))
+      return at::kDouble;
   }
   return at::promoteTypes(at::toOpMathType(values.scalar_type()), points.scalar_type());
 }
@@ -97,14 +99,15 @@ Tensor sample_decomposition(const char* op, const Tensor& values, const Tensor& 
 
 Tensor hash_decomposition(const char* op, const Tensor& table, const Tensor& points,
                           const HashLayout& layout) {
-  const std::vector<kernels::HashLevel> levels = check_hash_sample(op, table, points, layout);
+  const std::vector<kernels::interpolate::HashLevel> levels = check_hash_sample(op, table, points, layout);
   const Tensor wide_table = table.to(at::toOpMathType(table.scalar_type()));
   // The gradient passes at 0 and 1. Whether clamp's does depends on the version of torch.
   const Tensor wide = points.to(at::kDouble);
   const Tensor unit = at::where(wide < 0, 0, at::where(wide > 1, 1, wide));
   std::vector<Tensor> parts;
   parts.reserve(levels.size());
-  for (const kernels::HashLevel& level : levels) parts.push_back(sample_level(wide_table, unit, level));
+  for (const kernels::interpolate::HashLevel& level : levels)
+    parts.push_back(sample_level(wide_table, unit, level));
   return at::cat(parts, 1).to(table.scalar_type());
 }
 

@@ -1,8 +1,8 @@
-// Registers sample, splat and slope, with the autograd functions that express each one's derivatives in the
-// three of them.
+// Registers sample, splat and point_grad, with the autograd functions that express each one's derivatives in
+// the three of them.
 #include <bit>
 
-#include "ops/interpolate/primitives.h"
+#include "ops/interpolate/sample.h"
 
 namespace myop::interpolate {
 namespace {
@@ -21,11 +21,11 @@ Tensor splat_host(const Tensor& grad, const Tensor& points, const OptionalTensor
                    : splat(Splat::kName, grad, points, direction, size, mode);
 }
 
-Tensor slope_host(const Tensor& grad, const Tensor& values, const Tensor& points,
-                  const OptionalTensor& direction, at::IntArrayRef code) {
-  const Mode mode = Mode::from_code(Slope::kName, code);
-  return mode.hash ? hash_slope(Slope::kName, grad, values, points, direction, *mode.hash)
-                   : slope(Slope::kName, grad, values, points, direction, mode);
+Tensor point_grad_host(const Tensor& grad, const Tensor& values, const Tensor& points,
+                       const OptionalTensor& direction, at::IntArrayRef code) {
+  const Mode mode = Mode::from_code(PointGrad::kName, code);
+  return mode.hash ? hash_point_grad(PointGrad::kName, grad, values, points, direction, *mode.hash)
+                   : point_grad(PointGrad::kName, grad, values, points, direction, mode);
 }
 
 // What every backward here starts from.
@@ -61,9 +61,9 @@ variable_list with_geometry_gradients(AutogradContext* context, const Tensor& to
   variable_list grads(5);
   grads[0] = to_features;
   if (context->needs_input_grad(1))
-    grads[1] = Slope::call(at.grad, at.values, at.points, at.direction, at.mode);
+    grads[1] = PointGrad::call(at.grad, at.values, at.points, at.direction, at.mode);
   if (at.direction.has_value() && context->needs_input_grad(2)) {
-    grads[2] = Slope::call(at.grad, at.values, at.points, std::nullopt, at.mode);
+    grads[2] = PointGrad::call(at.grad, at.values, at.points, std::nullopt, at.mode);
   }
   return grads;
 }
@@ -94,11 +94,11 @@ struct SplatGradient : Gradient<SplatGradient> {
   }
 };
 
-struct SlopeGradient : Gradient<SlopeGradient> {
+struct PointGradGradient : Gradient<PointGradGradient> {
   static Tensor forward(AutogradContext* context, const Tensor& grad, const Tensor& values,
                         const Tensor& points, const OptionalTensor& direction, at::IntArrayRef mode) {
     Saved{grad, values, points, direction, mode.vec()}.save(context);
-    return Slope::call_below_autograd(grad, values, points, direction, mode);
+    return PointGrad::call_below_autograd(grad, values, points, direction, mode);
   }
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
     const Saved at = Saved::load(context);
@@ -109,14 +109,15 @@ struct SlopeGradient : Gradient<SlopeGradient> {
           !context->needs_input_grad({{0, 3}}),
           "myop: interpolation has no derivatives of third order, except under torch.func");
       // The Hessian is symmetric. torch.autograd.functional.hvp comes this way.
-      results[3] = Slope::call(at.grad, at.values, at.points, along, at.mode);
+      results[3] = PointGrad::call(at.grad, at.values, at.points, along, at.mode);
       return results;
     }
     if (context->needs_input_grad(0)) results[0] = Sample::call(at.values, at.points, along, at.mode);
     if (context->needs_input_grad(1)) {
       results[1] = Splat::call(at.grad, at.points, along, at.values.sym_sizes(), at.mode);
     }
-    if (context->needs_input_grad(2)) results[2] = Slope::call(at.grad, at.values, at.points, along, at.mode);
+    if (context->needs_input_grad(2))
+      results[2] = PointGrad::call(at.grad, at.values, at.points, along, at.mode);
     return results;
   }
 };
@@ -155,7 +156,7 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
       library, "(Tensor values, Tensor points, Tensor? direction, int[] mode) -> Tensor");
   Splat::define<splat_host, SplatGradient>(
       library, "(Tensor grad, Tensor points, Tensor? direction, SymInt[] size, int[] mode) -> Tensor");
-  Slope::define<slope_host, SlopeGradient>(
+  PointGrad::define<point_grad_host, PointGradGradient>(
       library, "(Tensor grad, Tensor values, Tensor points, Tensor? direction, int[] mode) -> Tensor");
 }
 

@@ -8,13 +8,13 @@
 
 #include "kernels/interpolate/interpolate.h"
 #include "ops/common/check.h"
-#include "ops/common/launch.h"
-#include "ops/common/ordered_scatter.h"
+#include "ops/common/pointers.h"
+#include "ops/primitives/scatter.h"
 
 namespace myop::interpolate {
 namespace {
 
-using Levels = std::vector<kernels::HashLevel>;
+using Levels = std::vector<kernels::interpolate::HashLevel>;
 
 // Each step is rounded to float32, as in tiny-cuda-nn. Going through float64 makes that rounding the correct
 // one with any C library, and a last bit can change the size of the table.
@@ -26,11 +26,11 @@ float level_scale(const HashLayout& layout, int64_t level) {
   return product - 1;
 }
 
-kernels::HashLevel make_level(float scale, int64_t first_row, int64_t log2_table_size) {
+kernels::interpolate::HashLevel make_level(float scale, int64_t first_row, int64_t log2_table_size) {
   const auto side = static_cast<uint32_t>(std::ceil(scale)) + 1;
   const double vertices = std::pow(side, 3);
-  const double most = std::ldexp(1, static_cast<int>(log2_table_size));
-  const auto rows = static_cast<uint32_t>(std::min(8 * std::ceil(vertices / 8), most));
+  const double maximum = std::ldexp(1, static_cast<int>(log2_table_size));
+  const auto rows = static_cast<uint32_t>(std::min(8 * std::ceil(vertices / 8), maximum));
   const bool hashed = vertices > rows;
   return {.first_row = first_row,
           .scale = scale,
@@ -45,8 +45,8 @@ int64_t rows_of(const Levels& levels) {
   return levels.back().first_row + levels.back().rows;
 }
 
-Levels check_layout(const Check& check, c10::SymIntArrayRef size, const Tensor& points,
-                    const OptionalTensor& direction, const HashLayout& layout) {
+Levels check_hash_layout(const Check& check, c10::SymIntArrayRef size, const Tensor& points,
+                         const OptionalTensor& direction, const HashLayout& layout) {
   Levels levels = layout.checked_levels(check.op);
   check.shape("table", size, {{"rows", rows_of(levels)}, "F"});
   TORCH_SYM_CHECK(size[1].sym_le(std::numeric_limits<int32_t>::max() / layout.levels), check.op,
@@ -60,68 +60,54 @@ Levels check_layout(const Check& check, c10::SymIntArrayRef size, const Tensor& 
 Levels check_table(const Check& check, const Tensor& table, const Tensor& points,
                    const OptionalTensor& direction, const HashLayout& layout) {
   check.floating({"table", table});
-  Levels levels = check_layout(check, table.sym_sizes(), points, direction, layout);
+  Levels levels = check_hash_layout(check, table.sym_sizes(), points, direction, layout);
   check.same_device({"points", points}, {"table", table});
   return levels;
 }
 
-void check_grad(const Check& check, const Tensor& grad, const Tensor& points, const c10::SymInt& columns) {
+void check_hash_grad(const Check& check, const Tensor& grad, const Tensor& points,
+                     const c10::SymInt& columns) {
   check.floating({"grad", grad});
   check.shape({"grad", grad}, {{"N", points.sym_size(0)}, {"levels * F", columns}});
   check.same_device({"grad", grad}, {"points", points});
 }
 
-// The kernels' arguments but for `out`, and the dense tensors that they point into.
-class Call {
- public:
-  Call(const Tensor& table, const Tensor& grad, const Tensor& points, const OptionalTensor& direction,
-       const Levels& levels, int64_t channels)
-      : table_(dense(table)), grad_(dense(grad)) {
-    const Tensor& features = table.defined() ? table : grad;
-    const float finest = std::max(levels.front().scale, levels.back().scale);
-    const bool wide = features.scalar_type() == at::kDouble || points.scalar_type() == at::kDouble ||
-                      finest > kernels::kLongestFloatAxis;
-    geometry = wide ? at::kDouble : at::kFloat;
-    points_ = dense(points.to(geometry));
-    if (direction.has_value()) direction_ = dense(direction->to(geometry));
-    args = {.dtype = kernel_dtype(features),
-            .wide = wide,
-            .count = points.size(0),
-            .channels = channels,
-            .columns = std::ssize(levels) * channels,
-            .points = points_.const_data_ptr(),
-            .direction = data_or_null(direction_),
-            .table = data_or_null(table_),
-            .grad = data_or_null(grad_)};
-  }
+// The type in which the kernels take the geometry.
+at::ScalarType geometry_type(const Tensor& features, const Tensor& points, const Levels& levels) {
+  const float finest = std::max(levels.front().scale, levels.back().scale);
+  return finest > kernels::interpolate::kMaxFloatAxis ? at::kDouble : working_type(features, points);
+}
 
-  kernels::HashArgs writing(const Tensor& out) const {
-    kernels::HashArgs complete = args;
-    complete.out = out.mutable_data_ptr();
-    return complete;
-  }
+// One of `table` and `grad` may be undefined.
+kernels::interpolate::HashArgs hash_args(Pointers& pointers, const Tensor& table, const Tensor& grad,
+                                         const Tensor& points, const OptionalTensor& direction,
+                                         const Levels& levels, const Tensor& out) {
+  const Tensor& features = table.defined() ? table : grad;
+  const at::ScalarType geometry = geometry_type(features, points, levels);
+  const int64_t channels = table.defined() ? table.size(1) : grad.size(1) / std::ssize(levels);
+  return {.dtype = kernel_dtype(features),
+          .wide = geometry == at::kDouble,
+          .count = points.size(0),
+          .channels = channels,
+          .columns = std::ssize(levels) * channels,
+          .points = pointers.dense(points, geometry),
+          .direction = pointers.dense(or_undefined(direction), geometry),
+          .table = pointers.dense(table),
+          .grad = pointers.dense(grad),
+          .out = out.mutable_data_ptr()};
+}
 
-  at::ScalarType geometry;
-  kernels::HashArgs args{};
-
- private:
-  Tensor table_;
-  Tensor grad_;
-  Tensor points_;
-  Tensor direction_;
-};
-
-void splat_in_order(const char* op, const Call& call, const Levels& levels, const Tensor& grad,
-                    const Tensor& sums) {
-  const Tensor weights = new_output({call.args.count, kernels::kCorners}, sums.options());
+void splat_in_order(const char* op, kernels::interpolate::HashArgs args, const Levels& levels,
+                    const Tensor& grad, const Tensor& sums) {
+  const Tensor weights = new_output({args.count, kernels::interpolate::kCorners}, sums.options());
   const Tensor rows = new_output(weights.sym_sizes(), sums.options().dtype(at::kLong));
-  const int64_t channels = call.args.channels;
+  args.out = weights.mutable_data_ptr();
   for (int64_t level = 0; level < std::ssize(levels); ++level) {
     launch_cuda(op, sums.device(), [&](auto cuda) {
-      kernels::hash_list_corners(cuda, call.writing(weights), levels[level],
-                                 rows.mutable_data_ptr<int64_t>());
+      kernels::interpolate::hash_list_corners(cuda, args, levels[level], rows.mutable_data_ptr<int64_t>());
     });
-    ordered_scatter(op, rows, weights, grad.narrow(1, level * channels, channels), sums);
+    primitives::scatter_add(op, grad.narrow(1, level * args.channels, args.channels).unsqueeze(0), rows,
+                            weights, sums.unsqueeze(0));
   }
 }
 
@@ -133,8 +119,8 @@ int64_t table_rows(int64_t levels, int64_t log2_table_size, int64_t base_resolut
 }  // namespace
 
 Levels HashLayout::checked_levels(const char* op) const {
-  constexpr int64_t kMostLevels = 1 << 16;
-  TORCH_CHECK(levels >= 1 && levels <= kMostLevels, op, ": levels must be from 1 to ", kMostLevels, ", got ",
+  constexpr int64_t kMaxLevels = 1 << 16;
+  TORCH_CHECK(levels >= 1 && levels <= kMaxLevels, op, ": levels must be from 1 to ", kMaxLevels, ", got ",
               levels);
   TORCH_CHECK(log2_table_size >= 0 && log2_table_size <= 31, op,
               ": log2_table_size must be from 0 to 31, got ", log2_table_size);
@@ -165,41 +151,46 @@ Tensor hash_sample(const char* op, const Tensor& table, const Tensor& points, co
   Tensor out = new_output({points.sym_size(0), table.sym_size(1) * layout.levels}, table.options());
   if (!has_elements(out)) return out;
 
-  const Call call(table, {}, points, direction, levels, table.size(1));
-  launch(op, out.device(), [&](auto backend) { kernels::hash_sample(backend, call.writing(out), levels); });
+  Pointers pointers;
+  const auto args = hash_args(pointers, table, {}, points, direction, levels, out);
+  launch(op, out.device(), [&](auto backend) { kernels::interpolate::hash_sample(backend, args, levels); });
   return out;
 }
 
 Tensor hash_splat(const char* op, const Tensor& grad, const Tensor& points, const OptionalTensor& direction,
                   c10::SymIntArrayRef size, const HashLayout& layout) {
-  const Levels levels = check_layout({op}, size, points, direction, layout);
-  check_grad({op}, grad, points, size[1] * layout.levels);
+  const Levels levels = check_hash_layout({op}, size, points, direction, layout);
+  check_hash_grad({op}, grad, points, size[1] * layout.levels);
   if (grad.is_meta()) return new_output(size, grad.options());
 
   const Tensor sums = new_output(size, grad.options().dtype(accumulator_type(grad))).zero_();
   if (grad.numel() > 0) {
-    const Call call({}, grad, points, direction, levels, sums.size(1));
+    Pointers pointers;
+    const auto args = hash_args(pointers, {}, grad, points, direction, levels, sums);
     if (grad.is_cuda() && at::globalContext().deterministicAlgorithms()) {
-      splat_in_order(op, call, levels, grad, sums);
+      splat_in_order(op, args, levels, grad, sums);
     } else {
       launch(op, grad.device(),
-             [&](auto backend) { kernels::hash_splat(backend, call.writing(sums), levels); });
+             [&](auto backend) { kernels::interpolate::hash_splat(backend, args, levels); });
     }
   }
   return sums.dtype() == grad.dtype() ? sums : new_output(size, grad.options()).copy_(sums);
 }
 
-Tensor hash_slope(const char* op, const Tensor& grad, const Tensor& table, const Tensor& points,
-                  const OptionalTensor& direction, const HashLayout& layout) {
+Tensor hash_point_grad(const char* op, const Tensor& grad, const Tensor& table, const Tensor& points,
+                       const OptionalTensor& direction, const HashLayout& layout) {
   const Levels levels = check_table({op}, table, points, direction, layout);
-  check_grad({op}, grad, points, table.sym_size(1) * layout.levels);
+  check_hash_grad({op}, grad, points, table.sym_size(1) * layout.levels);
   Check{op}.same_dtype({"grad", grad}, {"table", table});
   if (grad.is_meta()) return new_output(points.sym_sizes(), points.options());
   if (grad.numel() == 0) return points.new_zeros(points.sizes());
 
-  const Call call(table, grad, points, direction, levels, table.size(1));
-  const Tensor out = new_output(points.sym_sizes(), points.options().dtype(call.geometry));
-  launch(op, out.device(), [&](auto backend) { kernels::hash_slope(backend, call.writing(out), levels); });
+  const Tensor out =
+      new_output(points.sym_sizes(), points.options().dtype(geometry_type(table, points, levels)));
+  Pointers pointers;
+  const auto args = hash_args(pointers, table, grad, points, direction, levels, out);
+  launch(op, out.device(),
+         [&](auto backend) { kernels::interpolate::hash_point_grad(backend, args, levels); });
   return out.to(points.scalar_type());
 }
 

@@ -1,4 +1,4 @@
-// The layout of a hash grid, and the host functions of its sample, splat and slope.
+// The layout of a hash grid, and the host functions of its sample, splat and point_grad.
 #pragma once
 
 #include <vector>
@@ -15,18 +15,19 @@ struct HashLayout {
   double per_level_scale;
 
   // Raises unless the four numbers describe a grid.
-  std::vector<kernels::HashLevel> checked_levels(const char* op) const;
+  std::vector<kernels::interpolate::HashLevel> checked_levels(const char* op) const;
 };
 
 // Checks the arguments of hash_encode, and returns the levels.
-std::vector<kernels::HashLevel> check_hash_sample(const char* op, const Tensor& table, const Tensor& points,
-                                                  const HashLayout& layout);
+std::vector<kernels::interpolate::HashLevel> check_hash_sample(const char* op, const Tensor& table,
+                                                               const Tensor& points,
+                                                               const HashLayout& layout);
 
 Tensor hash_sample(const char* op, const Tensor& table, const Tensor& points, const OptionalTensor& direction,
                    const HashLayout& layout);
 Tensor hash_splat(const char* op, const Tensor& grad, const Tensor& points, const OptionalTensor& direction,
                   c10::SymIntArrayRef size, const HashLayout& layout);
-Tensor hash_slope(const char* op, const Tensor& grad, const Tensor& table, const Tensor& points,
-                  const OptionalTensor& direction, const HashLayout& layout);
+Tensor hash_point_grad(const char* op, const Tensor& grad, const Tensor& table, const Tensor& points,
+                       const OptionalTensor& direction, const HashLayout& layout);
 
 }  // namespace myop::interpolate

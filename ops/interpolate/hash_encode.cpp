@@ -1,7 +1,7 @@
-#include "ops/interpolate/primitives.h"
+#include "ops/interpolate/sample.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::interpolate::hash_grid {
 namespace {
 
 using HashEncode =
@@ -9,14 +9,14 @@ using HashEncode =
 
 Tensor host(const Tensor& table, const Tensor& points, int64_t levels, int64_t log2_table_size,
             int64_t base_resolution, double per_level_scale) {
-  return interpolate::hash_sample(HashEncode::kName, table, points, std::nullopt,
-                                  {levels, log2_table_size, base_resolution, per_level_scale});
+  return hash_sample(HashEncode::kName, table, points, std::nullopt,
+                     {levels, log2_table_size, base_resolution, per_level_scale});
 }
 
 Tensor decomposition(const Tensor& table, const Tensor& points, int64_t levels, int64_t log2_table_size,
                      int64_t base_resolution, double per_level_scale) {
-  return interpolate::hash_decomposition(HashEncode::kName, table, points,
-                                         {levels, log2_table_size, base_resolution, per_level_scale});
+  return hash_decomposition(HashEncode::kName, table, points,
+                            {levels, log2_table_size, base_resolution, per_level_scale});
 }
 
 struct HashEncodeGradient : Gradient<HashEncodeGradient> {
@@ -24,12 +24,12 @@ struct HashEncodeGradient : Gradient<HashEncodeGradient> {
                         int64_t log2_table_size, int64_t base_resolution, double per_level_scale) {
     Tensor out = HashEncode::call_below_autograd(table, points, levels, log2_table_size, base_resolution,
                                                  per_level_scale);
-    const interpolate::HashLayout layout{levels, log2_table_size, base_resolution, per_level_scale};
-    interpolate::save_sample(context, table, points, std::nullopt, {.hash = layout});
+    const HashLayout layout{levels, log2_table_size, base_resolution, per_level_scale};
+    save_sample(context, table, points, std::nullopt, {.hash = layout});
     return out;
   }
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    variable_list results = interpolate::sample_backward(context, grads[0]);
+    variable_list results = sample_backward(context, grads[0]);
     results.resize(6);
     return results;
   }
@@ -37,16 +37,21 @@ struct HashEncodeGradient : Gradient<HashEncodeGradient> {
 
 }  // namespace
 
-Tensor hash_encode(const Tensor& table, const Tensor& points, int64_t levels, int64_t log2_table_size,
-                   int64_t base_resolution, double per_level_scale) {
-  return HashEncode::call(table, points, levels, log2_table_size, base_resolution, per_level_scale);
-}
-
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   HashEncode::define<host, HashEncodeGradient, decomposition>(
       library,
       "(Tensor table, Tensor points, int levels, int log2_table_size, int base_resolution, "
       "float per_level_scale) -> Tensor");
+}
+
+}  // namespace myop::interpolate::hash_grid
+
+namespace myop {
+
+Tensor hash_encode(const Tensor& table, const Tensor& points, int64_t levels, int64_t log2_table_size,
+                   int64_t base_resolution, double per_level_scale) {
+  return interpolate::hash_grid::HashEncode::call(table, points, levels, log2_table_size, base_resolution,
+                                                  per_level_scale);
 }
 
 }  // namespace myop

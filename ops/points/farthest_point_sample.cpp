@@ -1,8 +1,7 @@
-#include "ops/common/workspace.h"
 #include "ops/myop.h"
 #include "ops/points/clouds.h"
 
-namespace myop {
+namespace myop::points::sampling {
 namespace {
 
 using Sample =
@@ -11,15 +10,15 @@ using Sample =
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the dispatcher passes a SymInt by value
 Tensor host(const Tensor& points, c10::SymInt count, const OptionalTensor& lengths) {
   const char* op = Sample::kName;
-  points::CloudArguments arguments(op, points, lengths);
+  const CloudArguments arguments(op, points, lengths);
   TORCH_SYM_CHECK(count.sym_ge(0), op, ": count must not be negative, got ", count);
   Tensor picks = new_output({points.sym_size(0), count}, points.options().dtype(at::kLong));
   if (!arguments.prepare_launch(picks)) return picks;
-  with_reals(working_type(points), [&](auto& reals) {
-    const auto clouds = arguments.view(reals);
-    TensorWorkspace workspace(points.device());
+  dispatch_real(working_type(points), [&]<class Real>() {
+    Pointers pointers;
+    const auto clouds = arguments.view<Real>(pointers);
     launch(op, points.device(), [&](auto backend) {
-      kernels::farthest_points(backend, clouds, picks.size(1), picks.mutable_data_ptr<int64_t>(), workspace);
+      kernels::points::farthest_points(backend, clouds, picks.size(1), picks.mutable_data_ptr<int64_t>());
     });
   });
   return picks;
@@ -27,12 +26,16 @@ Tensor host(const Tensor& points, c10::SymInt count, const OptionalTensor& lengt
 
 }  // namespace
 
-Tensor farthest_point_sample(const Tensor& points, int64_t count, const OptionalTensor& lengths) {
-  return Sample::call(points, count, lengths);
-}
-
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Sample::define_detached<host>(library, "(Tensor points, SymInt count, Tensor? lengths=None) -> Tensor");
+}
+
+}  // namespace myop::points::sampling
+
+namespace myop {
+
+Tensor farthest_point_sample(const Tensor& points, int64_t count, const OptionalTensor& lengths) {
+  return points::sampling::Sample::call(points, count, lengths);
 }
 
 }  // namespace myop

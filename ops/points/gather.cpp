@@ -1,33 +1,37 @@
 // group_points and interpolate_points.
-#include "kernels/points/gather.h"
+#include "kernels/primitives/gather.h"
 
-#include "ops/common/reals.h"
+#include "ops/common/indices.h"
+#include "ops/common/pointers.h"
 #include "ops/myop.h"
-#include "ops/points/scatter.h"
+#include "ops/primitives/scatter.h"
 
-namespace myop {
+namespace myop::points::grouping {
 namespace {
 
-using Group = Operator<"myop::group_points", Tensor(In, In)>;
-using GroupBackward = Operator<"myop::_group_points_backward", Tensor(In, In, c10::SymIntArrayRef)>;
-using Interpolate = Operator<"myop::interpolate_points", Tensor(In, In, In)>;
-using InterpolateBackward = Operator<"myop::_interpolate_points_backward", Two(In, In, In, In, int64_t)>;
+using Group = Operator<"myop::group_points", Tensor(const Tensor&, const Tensor&)>;
+using GroupBackward =
+    Operator<"myop::_group_points_backward", Tensor(const Tensor&, const Tensor&, c10::SymIntArrayRef)>;
+using Interpolate = Operator<"myop::interpolate_points", Tensor(const Tensor&, const Tensor&, const Tensor&)>;
+using InterpolateBackward =
+    Operator<"myop::_interpolate_points_backward",
+             std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&, const Tensor&, const Tensor&, int64_t)>;
 
 enum Input { kFeatures, kIndex, kWeights };
 
-void check_index(const Check& check, In index, Argument values) {
+void check_index(const Check& check, const Tensor& index, Argument values) {
   check.floating(values);
   check.shape({"index", index}, {{"B", values.tensor.sym_size(0)}, "M", "K"});
   check.index({"index", index});
   check.same_device({"index", index}, values);
 }
 
-void check_features(const Check& check, In features, In index) {
+void check_features(const Check& check, const Tensor& features, const Tensor& index) {
   check.shape({"features", features}, {"B", "N", "C"});
   check_index(check, index, {"features", features});
 }
 
-void check_weighted(const Check& check, In features, In index, In weights) {
+void check_weighted(const Check& check, const Tensor& features, const Tensor& index, const Tensor& weights) {
   check_features(check, features, index);
   check.shape({"weights", weights},
               {{"B", index.sym_size(0)}, {"M", index.sym_size(1)}, {"K", index.sym_size(2)}});
@@ -35,52 +39,50 @@ void check_weighted(const Check& check, In features, In index, In weights) {
   check.same_device({"weights", weights}, {"features", features});
 }
 
-// The arguments of a launch. Without weights, each tap is a row of its own.
-struct Gathering {
-  Tensor features;
-  IndexArray index;
-  Tensor weights;
+// Of the accumulator type, or undefined like the argument.
+Tensor wide_weights(const Tensor& weights, const Tensor& features) {
+  return weights.defined() ? weights.to(accumulator_type(features)).contiguous() : Tensor();
+}
 
-  Gathering(const char* op, In any_features, In any_index, In any_weights)
-      : features(dense(any_features)),
-        index(op, {"index", any_index}),
-        weights(any_weights.defined() ? any_weights.to(accumulator_type(features)).contiguous() : Tensor()) {}
+// Without weights, each tap is a row of its own.
+kernels::primitives::Taps taps_of(Pointers& pointers, const Tensor& features, const Tensor& index,
+                                  const Tensor& weights) {
+  return {.dtype = kernel_dtype(features),
+          .batch = index.size(0),
+          .points = features.size(1),
+          .rows = weights.defined() ? index.size(1) : index.size(1) * index.size(2),
+          .taps = weights.defined() ? index.size(2) : 1,
+          .channels = features.size(2),
+          .index = pointers.indices(index),
+          .weights = pointers.hold(wide_weights(weights, features))};
+}
 
-  void check_index() const { index.check_range(features.size(1), -1); }
-
-  kernels::Taps taps() const {
-    const at::IntArrayRef sizes = index.tensor().sizes();
-    return {.dtype = kernel_dtype(features),
-            .batch = sizes[0],
-            .points = features.size(1),
-            .rows = weights.defined() ? sizes[1] : sizes[1] * sizes[2],
-            .taps = weights.defined() ? sizes[2] : 1,
-            .channels = features.size(2),
-            .index = index.view(),
-            .weights = data_or_null(weights)};
-  }
-};
-
-Tensor gather(const char* op, In features, In index, In weights, c10::SymIntArrayRef sizes) {
+Tensor gather(const char* op, const Tensor& features, const Tensor& index, const Tensor& weights,
+              c10::SymIntArrayRef sizes) {
   Tensor out = new_output(sizes, features.options());
   if (out.is_meta()) return out;
-  const Gathering inputs(op, features, index, weights);
   const bool launches = has_elements(out) && has_elements(features) && has_elements(index);
-  if (!launches || !out.is_cuda()) inputs.check_index();
+  const Tensor checked =
+      launches && out.is_cuda() ? index : check_range(op, {"index", index}, features.size(1), -1);
   if (!launches) return out.zero_();
+  Pointers pointers;
+  const auto taps = taps_of(pointers, features, checked, weights);
+  const void* values = pointers.dense(features);
+  const char* bad_index = weights.defined() ? "myop::interpolate_points: index must lie in [-1, N)"
+                                            : "myop::group_points: index must lie in [-1, N)";
   launch(op, out.device(), [&](auto backend) {
-    kernels::gather_points(backend, inputs.taps(), inputs.features.const_data_ptr(), out.mutable_data_ptr());
+    kernels::primitives::gather(backend, taps, values, out.mutable_data_ptr(), bad_index);
   });
   return out;
 }
 
-Tensor group_host(In features, In index) {
+Tensor group_host(const Tensor& features, const Tensor& index) {
   check_features({Group::kName}, features, index);
   return gather(Group::kName, features, index, {},
                 {index.sym_size(0), index.sym_size(1), index.sym_size(2), features.sym_size(2)});
 }
 
-Tensor group_backward_host(In grad, In index, c10::SymIntArrayRef size) {
+Tensor group_backward_host(const Tensor& grad, const Tensor& index, c10::SymIntArrayRef size) {
   const Check check{GroupBackward::kName};
   check.shape("size", size, {"B", "N", "C"});
   TORCH_SYM_CHECK(size[1].sym_ge(0), check.op, ": size must not be negative, got ", size);
@@ -89,13 +91,13 @@ Tensor group_backward_host(In grad, In index, c10::SymIntArrayRef size) {
   check.shape({"index", index}, {"B", {"M", grad.sym_size(1)}, {"K", grad.sym_size(2)}});
   if (grad.is_meta()) return new_output(size, grad.options());
   const int64_t count = size[1].expect_int();
-  const IndexArray taps = IndexArray(check.op, {"index", index}).check_range(count, -1);
-  return points::scatter(check.op, dense(grad).flatten(1, 2), taps, /*weights=*/{}, count)
+  const Tensor taps = check_range(check.op, {"index", index}, count, -1);
+  return primitives::scatter(check.op, dense(grad).flatten(1, 2), taps, /*weights=*/{}, count)
       .to(grad.scalar_type());
 }
 
 struct GroupGradient : Gradient<GroupGradient> {
-  static Tensor forward(AutogradContext* context, In features, In index) {
+  static Tensor forward(AutogradContext* context, const Tensor& features, const Tensor& index) {
     context->save_for_backward({index});
     context->saved_data["size"] = features.sym_sizes();
     return Group::call_below_autograd(features, index);
@@ -106,13 +108,15 @@ struct GroupGradient : Gradient<GroupGradient> {
   }
 };
 
-Tensor interpolate_host(In features, In index, In weights) {
+Tensor interpolate_host(const Tensor& features, const Tensor& index, const Tensor& weights) {
   check_weighted({Interpolate::kName}, features, index, weights);
   return gather(Interpolate::kName, features, index, weights,
                 {index.sym_size(0), index.sym_size(1), features.sym_size(2)});
 }
 
-Two interpolate_backward_host(In grad, In features, In index, In weights, int64_t wanted) {
+std::tuple<Tensor, Tensor> interpolate_backward_host(const Tensor& grad, const Tensor& features,
+                                                     const Tensor& index, const Tensor& weights,
+                                                     int64_t wanted) {
   const Check check{InterpolateBackward::kName};
   check_weighted(check, features, index, weights);
   check.shape({"grad", grad},
@@ -124,19 +128,22 @@ Two interpolate_backward_host(In grad, In features, In index, In weights, int64_
             new_gradient(weights, is_wanted(wanted, kWeights), weights)};
   }
 
-  const Gathering inputs(check.op, features, index, weights);
-  inputs.check_index();
+  const Tensor checked = check_range(check.op, {"index", index}, features.size(1), -1);
+  const Tensor wide = wide_weights(weights, features);
   const Tensor rows = dense(grad);
   Tensor sums;
   Tensor dots;
   if (is_wanted(wanted, kFeatures))
-    sums = points::scatter(check.op, rows, inputs.index, inputs.weights, features.size(1));
+    sums = primitives::scatter(check.op, rows, checked, wide, features.size(1));
   if (is_wanted(wanted, kWeights)) {
-    dots = new_output(weights.sym_sizes(), inputs.weights.options());
+    dots = new_output(weights.sym_sizes(), wide.options());
     if (has_elements(features) && has_elements(dots)) {
+      Pointers pointers;
+      const auto taps = taps_of(pointers, features, checked, wide);
+      const void* values = pointers.dense(features);
       launch(check.op, rows.device(), [&](auto backend) {
-        kernels::dot_points(backend, inputs.taps(), inputs.features.const_data_ptr(), rows.const_data_ptr(),
-                            dots.mutable_data_ptr());
+        kernels::primitives::dot_gathered(backend, taps, values, rows.const_data_ptr(),
+                                          dots.mutable_data_ptr());
       });
     } else {
       dots.zero_();
@@ -147,7 +154,8 @@ Two interpolate_backward_host(In grad, In features, In index, In weights, int64_
 }
 
 struct InterpolateGradient : Gradient<InterpolateGradient> {
-  static Tensor forward(AutogradContext* context, In features, In index, In weights) {
+  static Tensor forward(AutogradContext* context, const Tensor& features, const Tensor& index,
+                        const Tensor& weights) {
     context->save_for_backward({features, index, weights});
     return Interpolate::call_below_autograd(features, index, weights);
   }
@@ -162,14 +170,6 @@ struct InterpolateGradient : Gradient<InterpolateGradient> {
 
 }  // namespace
 
-Tensor group_points(In features, In index) {
-  return Group::call(features, index);
-}
-
-Tensor interpolate_points(In features, In index, In weights) {
-  return Interpolate::call(features, index, weights);
-}
-
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Group::define<group_host, GroupGradient>(library, "(Tensor features, Tensor index) -> Tensor");
   GroupBackward::define_without_gradient<group_backward_host>(
@@ -179,6 +179,18 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
   InterpolateBackward::define_without_gradient<interpolate_backward_host>(
       library,
       "(Tensor grad, Tensor features, Tensor index, Tensor weights, int wanted) -> (Tensor, Tensor)");
+}
+
+}  // namespace myop::points::grouping
+
+namespace myop {
+
+Tensor group_points(const Tensor& features, const Tensor& index) {
+  return points::grouping::Group::call(features, index);
+}
+
+Tensor interpolate_points(const Tensor& features, const Tensor& index, const Tensor& weights) {
+  return points::grouping::Interpolate::call(features, index, weights);
 }
 
 }  // namespace myop

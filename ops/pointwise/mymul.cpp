@@ -7,7 +7,7 @@
 #include "ops/common/operator.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::pointwise::mul {
 namespace {
 
 using Mul = Operator<"myop::mymul", Tensor(const Tensor&, const Tensor&)>;
@@ -52,7 +52,7 @@ Tensor as_operand(const Tensor& tensor, const Tensor& out) {
 }
 
 // Fills in the dimensions, merging neighbours that broadcast alike. False if too many remain.
-bool describe_broadcast(at::IntArrayRef a, at::IntArrayRef b, kernels::MulArgs& args) {
+bool describe_broadcast(at::IntArrayRef a, at::IntArrayRef b, kernels::pointwise::MulArgs& args) {
   int64_t a_stride = 1;
   int64_t b_stride = 1;
   args.dims = 0;
@@ -64,7 +64,7 @@ bool describe_broadcast(at::IntArrayRef a, at::IntArrayRef b, kernels::MulArgs& 
     if (last >= 0 && (args.a.strides[last] == 0) == (a_size == 1) &&
         (args.b.strides[last] == 0) == (b_size == 1)) {
       args.sizes[last] *= std::max(a_size, b_size);
-    } else if (args.dims == kernels::kMaxMulDims) {
+    } else if (args.dims == kernels::pointwise::kMaxMulDims) {
       return false;
     } else {
       args.sizes[args.dims] = std::max(a_size, b_size);
@@ -82,15 +82,15 @@ bool describe_broadcast(at::IntArrayRef a, at::IntArrayRef b, kernels::MulArgs& 
 void multiply_into(const Tensor& out, const Tensor& self, const Tensor& other) {
   const Tensor a = as_operand(self, out);
   const Tensor b = as_operand(other, out);
-  kernels::MulArgs args{.dtype = kernel_dtype(out),
-                        .count = out.numel(),
-                        .a = {.data = a.const_data_ptr()},
-                        .b = {.data = b.const_data_ptr()},
-                        .out = out.mutable_data_ptr()};
+  kernels::pointwise::MulArgs args{.dtype = kernel_dtype(out),
+                                   .count = out.numel(),
+                                   .a = {.data = a.const_data_ptr()},
+                                   .b = {.data = b.const_data_ptr()},
+                                   .out = out.mutable_data_ptr()};
   if (!describe_broadcast(a.sizes(), b.sizes(), args)) {
     return multiply_into(out, a.expand_as(out), b.expand_as(out));
   }
-  launch(Mul::kName, out.device(), [&](auto backend) { kernels::mul(backend, args); });
+  launch(Mul::kName, out.device(), [&](auto backend) { kernels::pointwise::mul(backend, args); });
 }
 
 Tensor host(const Tensor& self, const Tensor& other) {
@@ -132,12 +132,16 @@ struct MulGradient : Gradient<MulGradient> {
 
 }  // namespace
 
-Tensor mymul(const Tensor& self, const Tensor& other) {
-  return Mul::call(self, other);
-}
-
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Mul::define<host, MulGradient, decomposition>(library, "(Tensor self, Tensor other) -> Tensor");
+}
+
+}  // namespace myop::pointwise::mul
+
+namespace myop {
+
+Tensor mymul(const Tensor& self, const Tensor& other) {
+  return pointwise::mul::Mul::call(self, other);
 }
 
 }  // namespace myop

@@ -6,7 +6,7 @@
 #include "ops/common/operator.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::pointwise::relu {
 namespace {
 
 using Relu = Operator<"myop::myrelu", Tensor(const Tensor&)>;
@@ -17,12 +17,12 @@ Tensor run_relu(const char* op, const Tensor& gate, const Tensor& values) {
   if (!has_elements(out)) return out;
   const Tensor dense_gate = gate.contiguous();
   const Tensor dense_values = values.is_same(gate) ? dense_gate : values.contiguous();
-  const kernels::ReluArgs args{.dtype = kernel_dtype(out),
-                               .count = out.numel(),
-                               .gate = dense_gate.const_data_ptr(),
-                               .values = dense_values.const_data_ptr(),
-                               .out = out.mutable_data_ptr()};
-  launch(op, out.device(), [&](auto backend) { kernels::relu(backend, args); });
+  const kernels::pointwise::ReluArgs args{.dtype = kernel_dtype(out),
+                                          .count = out.numel(),
+                                          .gate = dense_gate.const_data_ptr(),
+                                          .values = dense_values.const_data_ptr(),
+                                          .out = out.mutable_data_ptr()};
+  launch(op, out.device(), [&](auto backend) { kernels::pointwise::relu(backend, args); });
   return out;
 }
 
@@ -69,14 +69,18 @@ struct ReluBackwardGradient : Gradient<ReluBackwardGradient> {
 
 }  // namespace
 
-Tensor myrelu(const Tensor& self) {
-  return Relu::call(self);
-}
-
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Relu::define<relu, ReluGradient, relu_decomposition>(library, "(Tensor self) -> Tensor");
   ReluBackward::define<relu_backward, ReluBackwardGradient>(library,
                                                             "(Tensor grad, Tensor result) -> Tensor");
+}
+
+}  // namespace myop::pointwise::relu
+
+namespace myop {
+
+Tensor myrelu(const Tensor& self) {
+  return pointwise::relu::Relu::call(self);
 }
 
 }  // namespace myop

@@ -6,67 +6,74 @@
 #include "kernels/common/inline.h"
 #include "kernels/render/march.h"
 #include "ops/common/check.h"
-#include "ops/common/reals.h"
+#include "ops/common/pointers.h"
 #include "ops/myop.h"
 
-namespace myop {
+namespace myop::render::marching {
 namespace {
 
-using RayAabb = Operator<"myop::ray_aabb", Two(In, In, In)>;
-using MarchRays =
-    Operator<"myop::march_rays", Four(In, In, In, In, double, double, double, double, const OptionalTensor&)>;
+using RayAabb =
+    Operator<"myop::ray_aabb", std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&, const Tensor&)>;
+using MarchRays = Operator<"myop::march_rays", std::tuple<Tensor, Tensor, Tensor, Tensor>(
+                                                   const Tensor&, const Tensor&, const Tensor&, const Tensor&,
+                                                   double, double, double, double, const OptionalTensor&)>;
 
-void check_geometry(const Check& check, Argument argument, In origins, std::initializer_list<Extent> shape) {
+void check_geometry(const Check& check, Argument argument, const Tensor& origins,
+                    std::initializer_list<Extent> shape) {
   check.shape(argument, shape);
   check.floating(argument);
   check.same_device(argument, {"origins", origins});
 }
 
-void check_rays(const Check& check, In origins, In directions, In aabb) {
+void check_rays(const Check& check, const Tensor& origins, const Tensor& directions, const Tensor& aabb) {
   check_geometry(check, {"origins", origins}, origins, {"R", 3});
   check_geometry(check, {"directions", directions}, origins, {{"R", origins.sym_size(0)}, 3});
   check_geometry(check, {"aabb", aabb}, origins, {6});
 }
 
 template <class Real>
-kernels::Rays<Real> rays_of(Reals<Real>& reals, In origins, In directions, In aabb) {
-  return {origins.size(0), reals.read(origins), reals.read(directions), reals.read(aabb)};
+kernels::render::Rays<Real> rays_of(Pointers& pointers, const Tensor& origins, const Tensor& directions,
+                                    const Tensor& aabb) {
+  return {origins.size(0), pointers.as<Real>(origins), pointers.as<Real>(directions),
+          pointers.as<Real>(aabb)};
 }
 
-Two ray_aabb_host(In origins, In directions, In aabb) {
+std::tuple<Tensor, Tensor> ray_aabb_host(const Tensor& origins, const Tensor& directions,
+                                         const Tensor& aabb) {
   check_rays({RayAabb::kName}, origins, directions, aabb);
   const at::ScalarType working = working_type(origins, directions, aabb);
   const Tensor t_near = new_output({origins.sym_size(0)}, origins.options().dtype(working));
   const Tensor t_far = new_output(t_near.sym_sizes(), t_near.options());
   if (!has_elements(t_near)) return {t_near, t_far};
-  with_reals(working, [&]<class Real>(Reals<Real>& reals) {
-    const kernels::RayAabbArgs<Real> args{rays_of(reals, origins, directions, aabb), reals.write(t_near),
-                                          reals.write(t_far)};
-    launch(RayAabb::kName, origins.device(), [&](auto backend) { kernels::ray_aabb(backend, args); });
+  dispatch_real(working, [&]<class Real>() {
+    Pointers pointers;
+    const kernels::render::RayAabbArgs<Real> args{rays_of<Real>(pointers, origins, directions, aabb),
+                                                  data_as<Real>(t_near), data_as<Real>(t_far)};
+    launch(RayAabb::kName, origins.device(), [&](auto backend) { kernels::render::ray_aabb(backend, args); });
   });
   return {t_near, t_far};
 }
 
 // All but the pointers.
-kernels::Occupancy checked_grid(const Check& check, In occupancy, In origins) {
-  constexpr int64_t kMostCascades = 64;
-  constexpr int64_t kLongestSide = 1 << 24;  // float32 still counts its cells
+kernels::render::Occupancy checked_grid(const Check& check, const Tensor& occupancy, const Tensor& origins) {
+  constexpr int64_t kMaxCascades = 64;
+  constexpr int64_t kMaxSide = 1 << 24;  // float32 still counts its cells
   TORCH_CHECK(occupancy.defined() && (occupancy.dim() == 3 || occupancy.dim() == 4), check.op,
               ": occupancy must be [X, Y, Z] or [K, X, Y, Z], got ", occupancy.sizes());
   check.boolean({"occupancy", occupancy});
   check.same_device({"occupancy", occupancy}, {"origins", origins});
   const int64_t cascades = occupancy.dim() == 4 ? occupancy.size(0) : 1;
-  TORCH_CHECK(cascades >= 1 && cascades <= kMostCascades, check.op, ": occupancy must have from 1 to ",
-              kMostCascades, " cascades, got ", occupancy.sizes());
+  TORCH_CHECK(cascades >= 1 && cascades <= kMaxCascades, check.op, ": occupancy must have from 1 to ",
+              kMaxCascades, " cascades, got ", occupancy.sizes());
 
-  kernels::Occupancy grid{.cascades = static_cast<int>(cascades)};
+  kernels::render::Occupancy grid{.cascades = static_cast<int>(cascades)};
   int64_t bricks = cascades;
   for (int axis = 0; axis < 3; ++axis) {
     const int64_t side = occupancy.size(axis - 3);
-    TORCH_CHECK(side >= 1 && side <= kLongestSide, check.op,
+    TORCH_CHECK(side >= 1 && side <= kMaxSide, check.op,
                 ": occupancy must have from 1 to 2^24 cells on each axis, got ", occupancy.sizes());
     grid.size[axis] = static_cast<int>(side);
-    grid.bricks[axis] = kernels::ceil_div(grid.size[axis], kernels::kBrickSide);
+    grid.bricks[axis] = kernels::ceil_div(grid.size[axis], kernels::render::kBrickSide);
     bricks *= grid.bricks[axis];
     TORCH_CHECK(bricks <= std::numeric_limits<int32_t>::max(), check.op,
                 ": occupancy must have fewer than 2^31 blocks of 4^3 cells, got ", occupancy.sizes());
@@ -84,94 +91,86 @@ void check_steps(const char* op, double step, double near, double far, double co
               ": cone_angle must be a finite float32 of at least 0, got ", cone_angle);
 }
 
-void raise_fault(const char* op, kernels::MarchFault fault, double step) {
-  using enum kernels::MarchFault;
+void raise_fault(const char* op, kernels::render::MarchFault fault, double step) {
+  using enum kernels::render::MarchFault;
   TORCH_CHECK(fault != kAabb, op, ": aabb must be finite, with each minimum below its maximum");
   TORCH_CHECK(fault != kJitter, op, ": jitter must lie in [0, 1]");
   TORCH_CHECK(fault != kStepTooSmall, op, ": step ", step, " is too small to change t on some ray");
   TORCH_CHECK(fault != kTooManySteps, op, ": step ", step, " would take some ray more than 2^20 steps");
 }
 
-// `args` lacks the workspace for the rays.
+// `args` lacks its scratch memory.
 template <class Real>
-Four march(kernels::MarchArgs<Real> args, const at::TensorOptions& options) {
+std::tuple<Tensor, Tensor, Tensor, Tensor> march(kernels::render::MarchArgs<Real> args,
+                                                 const at::TensorOptions& options) {
   const char* op = MarchRays::kName;
   const int64_t rays = args.rays.count;
-  const Tensor plans = new_workspace(rays * sizeof(*args.plans), options.device());
-  const Tensor records =
-      new_workspace(rays * kernels::kRecordsPerRay * sizeof(*args.records), options.device());
-  args.plans = static_cast<kernels::RayPlan<Real>*>(data_or_null(plans));
-  args.records = static_cast<kernels::StretchRecord*>(data_or_null(records));
-
-  Tensor offsets = new_output({rays + 2}, options.dtype(at::kLong));
+  const Tensor offsets = new_output({rays + 2}, options.dtype(at::kLong));
+  Tensor t_starts;
+  Tensor t_ends;
+  Tensor ray_ids;
+  const auto allocate = [&](int64_t samples) {
+    t_starts = new_output({samples}, options);
+    t_ends = new_output({samples}, options);
+    ray_ids = new_output({samples}, offsets.options());
+  };
   if (rays == 0) {
-    offsets.zero_();
-  } else {
-    launch(op, options.device(),
-           [&](auto backend) { kernels::count_samples(backend, args, offsets.mutable_data_ptr<int64_t>()); });
+    allocate(0);
+    return {t_starts, t_ends, ray_ids, offsets.zero_().resize_({1})};
   }
-  // The only synchronisation. The fault has been added to the last of the sums.
-  const Tensor totals = offsets.cumsum_(0).narrow(0, rays, 2).cpu();
-  const int64_t samples = totals.const_data_ptr<int64_t>()[0];
-  raise_fault(op, static_cast<kernels::MarchFault>(totals.const_data_ptr<int64_t>()[1] - samples), args.step);
-
-  const Tensor t_starts = new_output({samples}, options);
-  const Tensor t_ends = new_output({samples}, options);
-  const Tensor ray_ids = new_output({samples}, offsets.options());
-  if (samples > 0) {
-    const kernels::Samples<Real> out{offsets.const_data_ptr<int64_t>(), t_starts.mutable_data_ptr<Real>(),
-                                     t_ends.mutable_data_ptr<Real>(), ray_ids.mutable_data_ptr<int64_t>()};
-    launch(op, options.device(), [&](auto backend) { kernels::write_samples(backend, args, out); });
-  }
+  launch(op, options.device(), [&](auto backend) {
+    kernels::render::count_samples(backend, args, offsets.mutable_data_ptr<int64_t>());
+    const Tensor totals = offsets.narrow(0, rays, 2).cpu();  // the only synchronisation
+    const int64_t samples = totals.const_data_ptr<int64_t>()[0];
+    raise_fault(op, static_cast<kernels::render::MarchFault>(totals.const_data_ptr<int64_t>()[1] - samples),
+                args.step);
+    allocate(samples);
+    if (samples == 0) return;
+    const kernels::render::Samples<Real> out{offsets.const_data_ptr<int64_t>(), data_as<Real>(t_starts),
+                                             data_as<Real>(t_ends), data_as<int64_t>(ray_ids)};
+    kernels::render::write_samples(backend, args, out);
+  });
   return {t_starts, t_ends, ray_ids, offsets.resize_({rays + 1})};
 }
 
-Four march_rays_host(In origins, In directions, In occupancy, In aabb, double step, double near, double far,
-                     double cone_angle, const OptionalTensor& jitter) {
+std::tuple<Tensor, Tensor, Tensor, Tensor> march_rays_host(const Tensor& origins, const Tensor& directions,
+                                                           const Tensor& occupancy, const Tensor& aabb,
+                                                           double step, double near, double far,
+                                                           double cone_angle, const OptionalTensor& jitter) {
   const Check check{MarchRays::kName};
   check_rays(check, origins, directions, aabb);
-  kernels::Occupancy grid = checked_grid(check, occupancy, origins);
+  kernels::render::Occupancy grid = checked_grid(check, occupancy, origins);
   check_steps(check.op, step, near, far, cone_angle);
   if (jitter.has_value()) check_geometry(check, {"jitter", *jitter}, origins, {{"R", origins.size(0)}});
 
-  const at::Device device = origins.device();
-  const Tensor cells = dense(occupancy);
-  const Tensor bricks = new_workspace(grid.brick_count(), device);
-  grid.cells = static_cast<const uint8_t*>(cells.const_data_ptr());
-  grid.filled_bricks = bricks.mutable_data_ptr<uint8_t>();
-  Four results;
+  std::tuple<Tensor, Tensor, Tensor, Tensor> results;
   const at::ScalarType working = working_type(origins, directions, aabb, jitter);
-  with_reals(working, [&]<class Real>(Reals<Real>& reals) {
-    results = march<Real>({.rays = rays_of(reals, origins, directions, aabb),
+  dispatch_real(working, [&]<class Real>() {
+    Pointers pointers;
+    grid.cells = static_cast<const uint8_t*>(pointers.dense(occupancy));
+    results = march<Real>({.rays = rays_of<Real>(pointers, origins, directions, aabb),
                            .grid = grid,
                            .step = static_cast<Real>(step),
                            .near = saturated<Real>(near),
                            .far = saturated<Real>(far),
                            .cone_angle = static_cast<Real>(cone_angle),
                            .log2_growth = static_cast<Real>(std::log1p(cone_angle) * std::numbers::log2e),
-                           .jitter = reals.read(jitter)},
+                           .jitter = pointers.as<Real>(jitter)},
                           origins.options().dtype(working));
   });
   return results;
 }
 
 // TorchScript saves the constant 1e10 as an integer, and then loads the call only if an overload takes one.
-Four with_whole_far(In origins, In directions, In occupancy, In aabb, double step, double near, int64_t far,
-                    double cone_angle, const OptionalTensor& jitter) {
+std::tuple<Tensor, Tensor, Tensor, Tensor> with_whole_far(const Tensor& origins, const Tensor& directions,
+                                                          const Tensor& occupancy, const Tensor& aabb,
+                                                          double step, double near, int64_t far,
+                                                          double cone_angle, const OptionalTensor& jitter) {
   return MarchRays::call(origins, directions, occupancy, aabb, step, near, static_cast<double>(far),
                          cone_angle, jitter);
 }
 
 }  // namespace
-
-Two ray_aabb(In origins, In directions, In aabb) {
-  return RayAabb::call(origins, directions, aabb);
-}
-
-Four march_rays(In origins, In directions, In occupancy, In aabb, double step, double near, double far,
-                double cone_angle, const OptionalTensor& jitter) {
-  return MarchRays::call(origins, directions, occupancy, aabb, step, near, far, cone_angle, jitter);
-}
 
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   RayAabb::define_detached<ray_aabb_host>(
@@ -187,6 +186,22 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
       "float near, int far, float cone_angle=0., Tensor? jitter=None) "
       "-> (Tensor t_starts, Tensor t_ends, Tensor ray_ids, Tensor offsets)",
       with_whole_far, {at::Tag::pt2_compliant_tag});
+}
+
+}  // namespace myop::render::marching
+
+namespace myop {
+
+std::tuple<Tensor, Tensor> ray_aabb(const Tensor& origins, const Tensor& directions, const Tensor& aabb) {
+  return render::marching::RayAabb::call(origins, directions, aabb);
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> march_rays(const Tensor& origins, const Tensor& directions,
+                                                      const Tensor& occupancy, const Tensor& aabb,
+                                                      double step, double near, double far, double cone_angle,
+                                                      const OptionalTensor& jitter) {
+  return render::marching::MarchRays::call(origins, directions, occupancy, aabb, step, near, far, cone_angle,
+                                           jitter);
 }
 
 }  // namespace myop

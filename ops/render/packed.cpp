@@ -17,11 +17,10 @@ Intervals::Intervals(const char* op, Argument values, const Tensor& t_starts, co
   check.same_device({"offsets", offsets}, values);
 }
 
-bool Intervals::prepare_launch() {
+bool Intervals::prepare_launch() const {
   if (values_.is_meta()) return false;
   const bool has_rays = offsets_.size(0) > 1;
-  indices_.emplace(op_, Argument{"offsets", offsets_});
-  if (!has_rays || !offsets_.is_cuda()) indices_->check_offsets(values_.size(0));
+  if (!has_rays || !offsets_.is_cuda()) check_offsets(op_, {"offsets", offsets_}, values_.size(0));
   return has_rays;
 }
 

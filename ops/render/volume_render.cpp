@@ -1,16 +1,21 @@
 #include "ops/myop.h"
 #include "ops/render/packed.h"
 
-namespace myop {
+namespace myop::render::compositing {
 namespace {
 
-using VolumeRender = Operator<"myop::volume_render", Four(In, In, In, In, In, double)>;
-using Backward = Operator<"myop::_volume_render_backward",
-                          Four(Maybe, Maybe, Maybe, Maybe, In, In, In, In, In, double, int64_t)>;
+using VolumeRender = Operator<"myop::volume_render", std::tuple<Tensor, Tensor, Tensor, Tensor>(
+                                                         const Tensor&, const Tensor&, const Tensor&,
+                                                         const Tensor&, const Tensor&, double)>;
+using Backward =
+    Operator<"myop::_volume_render_backward",
+             std::tuple<Tensor, Tensor, Tensor, Tensor>(
+                 const OptionalTensor&, const OptionalTensor&, const OptionalTensor&, const OptionalTensor&,
+                 const Tensor&, const Tensor&, const Tensor&, const Tensor&, const Tensor&, double, int64_t)>;
 
 enum Input { kSigmas, kColors, kStarts, kEnds };
 
-void check_medium(const Check& check, In sigmas, In colors, double min_transmittance) {
+void check_medium(const Check& check, const Tensor& sigmas, const Tensor& colors, double min_transmittance) {
   check.shape({"colors", colors}, {{"S", sigmas.sym_size(0)}, "C"});
   check.floating({"colors", colors});
   check.same_device({"colors", colors}, {"sigmas", sigmas});
@@ -18,16 +23,18 @@ void check_medium(const Check& check, In sigmas, In colors, double min_transmitt
               ": min_transmittance must be from 0 to 1, got ", min_transmittance);
 }
 
-template <class A>
-kernels::Medium<A> medium_of(Reals<A>& reals, const render::Intervals& intervals, In sigmas, In colors,
-                             double min_transmittance) {
-  return {intervals.view(reals), colors.size(1), reals.read(sigmas), reals.read(colors),
-          static_cast<A>(min_transmittance)};
+template <class Real>
+kernels::render::Medium<Real> medium_of(Pointers& pointers, const Intervals& intervals, const Tensor& sigmas,
+                                        const Tensor& colors, double min_transmittance) {
+  return {intervals.view<Real>(pointers), colors.size(1), pointers.as<Real>(sigmas),
+          pointers.as<Real>(colors), static_cast<Real>(min_transmittance)};
 }
 
-Four host(In sigmas, In colors, In t_starts, In t_ends, In offsets, double min_transmittance) {
+std::tuple<Tensor, Tensor, Tensor, Tensor> host(const Tensor& sigmas, const Tensor& colors,
+                                                const Tensor& t_starts, const Tensor& t_ends,
+                                                const Tensor& offsets, double min_transmittance) {
   const char* op = VolumeRender::kName;
-  render::Intervals intervals(op, {"sigmas", sigmas}, t_starts, t_ends, offsets);
+  const Intervals intervals(op, {"sigmas", sigmas}, t_starts, t_ends, offsets);
   check_medium({op}, sigmas, colors, min_transmittance);
   const at::ScalarType working = working_type(sigmas, colors, t_starts, t_ends);
   const auto options = sigmas.options().dtype(working);
@@ -37,31 +44,33 @@ Four host(In sigmas, In colors, In t_starts, In t_ends, In offsets, double min_t
   const Tensor weights = new_output({intervals.samples()}, options);
 
   if (intervals.prepare_launch()) {
-    with_reals(working, [&]<class A>(Reals<A>& reals) {
-      const auto medium = medium_of(reals, intervals, sigmas, colors, min_transmittance);
-      const kernels::Rendering<A> out{reals.write(color), reals.write(opacity), reals.write(depth),
-                                      reals.write(weights)};
-      launch(op, sigmas.device(), [&](auto backend) { kernels::composite(backend, medium, out); });
+    dispatch_real(working, [&]<class Real>() {
+      Pointers pointers;
+      const auto medium = medium_of<Real>(pointers, intervals, sigmas, colors, min_transmittance);
+      const kernels::render::Rendering<Real> out{data_as<Real>(color), data_as<Real>(opacity),
+                                                 data_as<Real>(depth), data_as<Real>(weights)};
+      launch(op, sigmas.device(), [&](auto backend) { kernels::render::composite(backend, medium, out); });
     });
   }
   const at::ScalarType type = at::promoteTypes(sigmas.scalar_type(), colors.scalar_type());
   return {color.to(type), opacity.to(type), depth, weights.to(type)};
 }
 
-Four backward_host(Maybe grad_color, Maybe grad_opacity, Maybe grad_depth, Maybe grad_weights, In sigmas,
-                   In colors, In t_starts, In t_ends, In offsets, double min_transmittance, int64_t wanted) {
+std::tuple<Tensor, Tensor, Tensor, Tensor> backward_host(
+    const OptionalTensor& grad_color, const OptionalTensor& grad_opacity, const OptionalTensor& grad_depth,
+    const OptionalTensor& grad_weights, const Tensor& sigmas, const Tensor& colors, const Tensor& t_starts,
+    const Tensor& t_ends, const Tensor& offsets, double min_transmittance, int64_t wanted) {
   const Check check{Backward::kName};
   const Argument values{"sigmas", sigmas};
-  render::Intervals intervals(check.op, values, t_starts, t_ends, offsets);
+  const Intervals intervals(check.op, values, t_starts, t_ends, offsets);
   check_medium(check, sigmas, colors, min_transmittance);
-  render::check_grad(check, "grad_color", grad_color, values,
-                     {{"R", intervals.rays()}, {"C", colors.sym_size(1)}});
-  render::check_grad(check, "grad_opacity", grad_opacity, values, {{"R", intervals.rays()}});
-  render::check_grad(check, "grad_depth", grad_depth, values, {{"R", intervals.rays()}});
-  render::check_grad(check, "grad_weights", grad_weights, values, {{"S", intervals.samples()}});
+  check_grad(check, "grad_color", grad_color, values, {{"R", intervals.rays()}, {"C", colors.sym_size(1)}});
+  check_grad(check, "grad_opacity", grad_opacity, values, {{"R", intervals.rays()}});
+  check_grad(check, "grad_depth", grad_depth, values, {{"R", intervals.rays()}});
+  check_grad(check, "grad_weights", grad_weights, values, {{"S", intervals.samples()}});
 
   const at::ScalarType working = working_type(sigmas, colors, t_starts, t_ends);
-  const auto like = [&](In argument, bool needed) {
+  const auto like = [&](const Tensor& argument, bool needed) {
     return needed ? new_output(argument.sym_sizes(), argument.options().dtype(working)) : Tensor();
   };
   const bool to_t = is_wanted(wanted, kStarts) || is_wanted(wanted, kEnds);
@@ -72,17 +81,16 @@ Four backward_host(Maybe grad_color, Maybe grad_opacity, Maybe grad_depth, Maybe
 
   if (intervals.prepare_launch()) {
     if (to_colors.defined() && !grad_color.has_value()) to_colors.zero_();
-    with_reals(working, [&]<class A>(Reals<A>& reals) {
-      const auto medium = medium_of(reals, intervals, sigmas, colors, min_transmittance);
-      const kernels::Rendering<const A> grads{reals.read(grad_color), reals.read(grad_opacity),
-                                              reals.read(grad_depth), reals.read(grad_weights)};
-      const kernels::SampleGradients<A> out{reals.write(to_sigmas), reals.write(to_colors),
-                                            reals.write(to_starts), reals.write(to_ends)};
-      const Tensor scratch =
-          like(sigmas, sigmas.is_cuda() && medium.channels > kernels::kMostFusedChannels<A>);
-      launch(check.op, sigmas.device(), [&](auto backend) {
-        kernels::composite_backward(backend, medium, grads, out, reals.write(scratch));
-      });
+    dispatch_real(working, [&]<class Real>() {
+      Pointers pointers;
+      const auto medium = medium_of<Real>(pointers, intervals, sigmas, colors, min_transmittance);
+      const kernels::render::Rendering<const Real> grads{
+          pointers.as<Real>(grad_color), pointers.as<Real>(grad_opacity), pointers.as<Real>(grad_depth),
+          pointers.as<Real>(grad_weights)};
+      const kernels::render::SampleGradients<Real> out{data_as<Real>(to_sigmas), data_as<Real>(to_colors),
+                                                       data_as<Real>(to_starts), data_as<Real>(to_ends)};
+      launch(check.op, sigmas.device(),
+             [&](auto backend) { kernels::render::composite_backward(backend, medium, grads, out); });
     });
   }
   return {finished_gradient(to_sigmas, is_wanted(wanted, kSigmas), sigmas),
@@ -92,8 +100,9 @@ Four backward_host(Maybe grad_color, Maybe grad_opacity, Maybe grad_depth, Maybe
 }
 
 struct VolumeRenderGradient : Gradient<VolumeRenderGradient> {
-  static variable_list forward(AutogradContext* context, In sigmas, In colors, In t_starts, In t_ends,
-                               In offsets, double min_transmittance) {
+  static variable_list forward(AutogradContext* context, const Tensor& sigmas, const Tensor& colors,
+                               const Tensor& t_starts, const Tensor& t_ends, const Tensor& offsets,
+                               double min_transmittance) {
     auto [color, opacity, depth, weights] =
         VolumeRender::call_below_autograd(sigmas, colors, t_starts, t_ends, offsets, min_transmittance);
     context->set_materialize_grads(false);
@@ -111,18 +120,7 @@ struct VolumeRenderGradient : Gradient<VolumeRenderGradient> {
   }
 };
 
-template <c10::DeviceType kDevice>
-Four autocast(In sigmas, In colors, In t_starts, In t_ends, In offsets, double min_transmittance) {
-  return render::in_float32<kDevice>([&](const auto& widen) {
-    return VolumeRender::call(widen(sigmas), widen(colors), t_starts, t_ends, offsets, min_transmittance);
-  });
-}
-
 }  // namespace
-
-Four volume_render(In sigmas, In colors, In t_starts, In t_ends, In offsets, double min_transmittance) {
-  return VolumeRender::call(sigmas, colors, t_starts, t_ends, offsets, min_transmittance);
-}
 
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   VolumeRender::define<host, VolumeRenderGradient>(
@@ -130,12 +128,23 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
       "(Tensor sigmas, Tensor colors, Tensor t_starts, Tensor t_ends, Tensor offsets, float "
       "min_transmittance=0.) "
       "-> (Tensor color, Tensor opacity, Tensor depth, Tensor weights)");
-  VolumeRender::define_autocast<autocast<at::kCPU>, autocast<at::kCUDA>>(library);
+  VolumeRender::define_autocast<Cast::kFloat32, Cast::kFloat32>(library);
   Backward::define_without_gradient<backward_host>(
       library,
       "(Tensor? grad_color, Tensor? grad_opacity, Tensor? grad_depth, Tensor? grad_weights, Tensor sigmas, "
       "Tensor colors, Tensor t_starts, Tensor t_ends, Tensor offsets, float min_transmittance, int wanted) "
       "-> (Tensor, Tensor, Tensor, Tensor)");
+}
+
+}  // namespace myop::render::compositing
+
+namespace myop {
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> volume_render(const Tensor& sigmas, const Tensor& colors,
+                                                         const Tensor& t_starts, const Tensor& t_ends,
+                                                         const Tensor& offsets, double min_transmittance) {
+  return render::compositing::VolumeRender::call(sigmas, colors, t_starts, t_ends, offsets,
+                                                 min_transmittance);
 }
 
 }  // namespace myop

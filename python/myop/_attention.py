@@ -20,7 +20,7 @@ _attention_step2_with_rel_pos_value = operator("attention_step2_with_rel_pos_val
 def window_partition(
     xyz: Tensor, batch: Tensor | None, window_size: list[float], shift: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Groups points into the windows of a regular grid, which starts at the least coordinates.
+    """Groups points into the windows of a regular grid, which starts at the minimum coordinates.
 
     Args:
         xyz: ``[N, 3]``, floating or integer. A point that is not finite gets a window of its own.

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.jit._builtins import _register_builtin
 
 from myop import _onnx
+from myop._torch_private import replace_in_onnx_export, script_as_operator
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,5 @@ def operator(name: str) -> Callable[..., Any]:
     _load()
     overload = getattr(torch.ops.myop, name).default
     script_as_operator(overload, name)
-    _onnx.add_rule(overload)
+    replace_in_onnx_export(overload, _onnx.form_of(name))
     return overload
-
-
-def script_as_operator(function: Callable[..., Any], name: str) -> None:
-    """TorchScript knows an operator only by its full name, unless it is told."""
-    _register_builtin(function, f"myop::{name}")

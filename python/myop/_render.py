@@ -5,7 +5,8 @@ import functools
 import torch
 from torch import Tensor
 
-from myop._library import operator, script_as_operator
+from myop._library import operator
+from myop._torch_private import script_as_operator
 
 _ray_aabb = operator("ray_aabb")
 _march_rays = operator("march_rays")
@@ -19,7 +20,7 @@ def ray_aabb(origins: Tensor, directions: Tensor, aabb: Tensor) -> tuple[Tensor,
     Args:
         origins: ``[R, 3]``.
         directions: ``[R, 3]``. They are not normalised, so t counts their lengths.
-        aabb: ``[6]``, the box's least corner and then its greatest.
+        aabb: ``[6]``, the box's minimum corner and then its maximum.
 
     Returns:
         ``t_near`` and ``t_far``, each ``[R]`` and at least 0. Both are 0 for a miss.
@@ -46,7 +47,7 @@ def march_rays(
         origins: ``[R, 3]``.
         directions: ``[R, 3]``. They are not normalised, so t counts their lengths.
         occupancy: bool ``[X, Y, Z]``, or ``[K, X, Y, Z]``, where cascade k covers the box scaled by 2^k.
-        aabb: ``[6]``, the least and the greatest corner of the innermost cascade.
+        aabb: ``[6]``, the minimum and the maximum corner of the innermost cascade.
         step: The length of an interval, in t.
         near: No interval starts before this t.
         far: Every midpoint lies before this t.

@@ -9,10 +9,18 @@ FetchContent_Declare(GTest
 FetchContent_MakeAvailable(GTest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
-# The thread pool is private to the library, so the tests compile their own copy.
-add_executable(myop_tests ${test_sources} "${PROJECT_SOURCE_DIR}/kernels/common/parallel.cpp")
+add_executable(myop_tests ${test_sources})
 myop_configure_target(myop_tests)
-target_link_libraries(myop_tests PRIVATE myop::myop GTest::gtest_main)
+# The kernels are private to the library, so the tests link their own copy.
+target_link_libraries(myop_tests PRIVATE myop::myop myop_cpu GTest::gtest_main)
+if(MYOP_WITH_CUDA)
+  add_library(myop_cuda_tests OBJECT cuda_test.cu)
+  myop_configure_target(myop_cuda_tests)
+  myop_configure_cuda(myop_cuda_tests)
+  target_link_libraries(myop_cuda_tests PRIVATE GTest::gtest)
+  target_link_libraries(myop_tests PRIVATE myop_cuda_tests)
+  target_sources(myop_tests PRIVATE "$<FILTER:$<TARGET_OBJECTS:myop_cuda>,INCLUDE,kernels/(common|gemm)/>")
+endif()
 target_compile_definitions(myop_tests PRIVATE MYOP_BUILT_WITH_CUDA=$<BOOL:${MYOP_WITH_CUDA}>)
 set_target_properties(myop_tests PROPERTIES INSTALL_RPATH "$ORIGIN/../myop/lib")
 add_test(NAME myop_tests COMMAND myop_tests)

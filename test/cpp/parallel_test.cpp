@@ -1,4 +1,4 @@
-#include "kernels/common/parallel.h"
+#include "kernels/common/cpu/parallel.h"
 
 #include <ATen/Parallel.h>
 #include <gtest/gtest.h>

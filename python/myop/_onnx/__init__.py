@@ -5,12 +5,10 @@ each operator for its portable form: ATen operators that ONNX has, with no Pytho
 A rule costs an eager call nothing, and also reaches ``torch.ops.myop`` and programs that were saved earlier.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from myop._onnx import attention, boxes, depth, image, interpolate, points, render
 
@@ -37,26 +35,11 @@ FORMS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _rule(
-    mode: FunctionalTensorMode,
-    overload: OpOverload,
-    types: Sequence[type],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-) -> object:
-    if not torch.onnx.is_in_onnx_export():
-        return mode.__torch_dispatch__(overload, types, args, kwargs)
-    schema = overload._schema
-    form = FORMS.get(schema.name.removeprefix("myop::"))
-    if form is None:
+def form_of(name: str) -> Callable[..., object]:
+    def refuse(*_: object) -> None:
         raise NotImplementedError(
-            f"{schema.name} cannot be exported to ONNX. Call it outside the exported model, or deploy with "
+            f"myop::{name} cannot be exported to ONNX. Call it outside the exported model, or deploy with "
             f"AOTInductor, which takes every operator. These export to ONNX: {', '.join(sorted(FORMS))}."
         )
-    rest = [kwargs.get(argument.name, argument.default_value) for argument in schema.arguments[len(args) :]]
-    with mode:
-        return form(*args, *rest)
 
-
-def add_rule(overload: OpOverload) -> None:
-    torch.library.register_torch_dispatch(overload, FunctionalTensorMode, _rule)
+    return FORMS.get(name, refuse)

@@ -19,20 +19,20 @@ from myop._onnx.common import (
 
 
 def _grid(xyz: Tensor, window_size: list[float], shift: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Which points are finite [N, 1], their least coordinates, the window's size and the shift."""
+    """Which points are finite [N, 1], their minimum coordinates, the window's size and the shift."""
     finite = finite_rows(xyz)[:, None]
-    least = padded(xyz.where(finite, math.inf).t(), 0, 1, math.inf).amin(1)
+    minimum = padded(xyz.where(finite, math.inf).t(), 0, 1, math.inf).amin(1)
     size = constants(window_size, xyz)
-    return finite, least, size, size * (0.5 if shift else 0.0)
+    return finite, minimum, size, size * (0.5 if shift else 0.0)
 
 
 def window_partition(
     xyz: Tensor, batch: Tensor | None, window_size: list[float], shift: bool
 ) -> tuple[Tensor, Tensor]:
     xyz = xyz.float()
-    finite, least, size, half = _grid(xyz, window_size, shift)
+    finite, minimum, size, half = _grid(xyz, window_size, shift)
     points = count_up(xyz)
-    keys = list(((xyz + half - least) / size).floor().where(finite, 0).unbind(1))
+    keys = list(((xyz + half - minimum) / size).floor().where(finite, 0).unbind(1))
     if batch is not None:
         keys.append(batch.long().where(finite[:, 0], 0))
     keys.append(points.where(~finite[:, 0], -1))
@@ -49,9 +49,9 @@ def window_partition(
 
 def window_bins(xyz: Tensor, window_size: list[float], bin_size: list[float], shift: bool) -> Tensor:
     xyz = xyz.float()
-    finite, least, size, half = _grid(xyz, window_size, shift)
+    finite, minimum, size, half = _grid(xyz, window_size, shift)
     # fmod is exact, where the exporter's remainder and floor division would round a quotient.
-    within, step = (xyz - least + half).fmod(size), constants(bin_size, xyz)
+    within, step = (xyz - minimum + half).fmod(size), constants(bin_size, xyz)
     bins = ((within - within.fmod(step)) / step).round()
     return bins.where(finite & ~bins.isnan(), 0).int()
 

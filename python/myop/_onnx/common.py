@@ -7,6 +7,8 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from myop._torch_private import assume
+
 
 def working_type(*tensors: Tensor) -> torch.dtype:
     return functools.reduce(torch.promote_types, (tensor.dtype for tensor in tensors), torch.float32)
@@ -68,5 +70,5 @@ def rows_at(table: Tensor, index: Tensor) -> Tensor:
 def as_size(count: Tensor) -> int:
     """A size that is known only when the model runs."""
     size = cast(int, count.item())
-    torch._check(size >= 0)
+    assume(size >= 0)
     return size

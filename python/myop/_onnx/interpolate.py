@@ -28,9 +28,9 @@ def _cell_ends(position: Tensor) -> tuple[Tensor, Tensor]:
     return torch.stack([cell.long(), cell.long() + 1], -1), position - cell
 
 
-def _clamped(values: Tensor, least: int, most: int) -> Tensor:
+def _clamped(values: Tensor, low: int, high: int) -> Tensor:
     """ONNX's Clip need not keep a NaN."""
-    return values.where(values.isnan(), values.clamp(least, most))
+    return values.where(values.isnan(), values.clamp(low, high))
 
 
 def trilinear(feats: Tensor, points: Tensor) -> Tensor:

@@ -139,7 +139,7 @@ def _to_spherical(xyz: Tensor) -> Tensor:
     if xyz.dtype != torch.float64:
         xyz = xyz.float()
     x, y, z = xyz.detach().unbind(1)
-    # Trained tables depend on how the least angle rounds, so the order of these steps is SphereFormer's.
+    # Trained tables depend on how the minimum angle rounds, so the order of these steps is SphereFormer's.
     azimuth = (torch.atan2(y, x) + math.pi) * 180 / math.pi
     level = x * x + y * y
     return torch.stack([azimuth, torch.atan2(level.sqrt(), z) * 180 / math.pi, (level + z * z).sqrt()], 1)

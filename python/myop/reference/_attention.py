@@ -4,21 +4,21 @@ from torch.nn import functional
 
 
 def _origin(xyz: Tensor, window_size: list[float], shift: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Which points are finite, their least coordinates, the window's size and the shift."""
+    """Which points are finite, their minimum coordinates, the window's size and the shift."""
     finite = xyz.isfinite().all(1)
     size = xyz.new_tensor(window_size)
-    least = xyz[finite].amin(0) if finite.any() else xyz.new_zeros(3)
-    return finite, least, size, size / 2 if shift else torch.zeros_like(size)
+    minimum = xyz[finite].amin(0) if finite.any() else xyz.new_zeros(3)
+    return finite, minimum, size, size / 2 if shift else torch.zeros_like(size)
 
 
 def window_partition(
     xyz: Tensor, batch: Tensor | None, window_size: list[float], shift: bool = False
 ) -> tuple[Tensor, Tensor]:
     xyz = xyz.float()
-    finite, least, size, half = _origin(xyz, window_size, shift)
+    finite, minimum, size, half = _origin(xyz, window_size, shift)
     points = torch.arange(len(xyz), device=xyz.device)
     clouds = torch.zeros_like(points) if batch is None else batch.long()
-    windows = ((xyz + half - least) / size).floor()
+    windows = ((xyz + half - minimum) / size).floor()
     keys = [key.where(finite, 0) for key in (*windows.unbind(1), clouds)] + [points.where(~finite, -1)]
     order = points
     for key in keys:
@@ -30,9 +30,9 @@ def window_partition(
 
 def window_bins(xyz: Tensor, window_size: list[float], bin_size: list[float], shift: bool = False) -> Tensor:
     xyz = xyz.float()
-    finite, least, size, half = _origin(xyz, window_size, shift)
+    finite, minimum, size, half = _origin(xyz, window_size, shift)
     # A remainder is exact in either type, but torch's is NaN where the quotient overflows.
-    inside = (xyz - least + half).double().remainder(size.double()).float()
+    inside = (xyz - minimum + half).double().remainder(size.double()).float()
     bins = inside.div(xyz.new_tensor(bin_size), rounding_mode="floor")
     return bins.nan_to_num().where(finite[:, None], 0).int()
 

@@ -11,11 +11,11 @@ def _within_own_cloud(xyz: Tensor, batch: Tensor) -> Tensor:
     clouds, cloud = batch.unique(return_inverse=True)
     index, finite = cloud[:, None].expand(-1, 3), xyz.isfinite().all(1, keepdim=True)
 
-    def least(values: Tensor) -> Tensor:
+    def minimum(values: Tensor) -> Tensor:
         bounds = values.new_full((len(clouds), 3), math.inf)
         return bounds.scatter_reduce(0, index, values.where(finite, math.inf), "amin")[cloud]
 
-    low, high = least(xyz), -least(-xyz)
+    low, high = minimum(xyz), -minimum(-xyz)
     return ((xyz - low) / (high - low)).where(high > low, 0)
 
 

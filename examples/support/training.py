@@ -1,0 +1,116 @@
+"""Trains a Field, and keeps what it takes to go on later."""
+
+import dataclasses
+import pickle
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from support import ddp
+from support.field import Field, Settings
+from support.pixels import Pixels, over
+
+CHECKPOINT_FORMAT = 1
+LEARNING_RATES = (1e-2, 5e-4)  # at the start and at the end
+STEPS_PER_UPDATE = 16  # of the occupancy grid
+DISTORTION = 5e-3  # its weight in the loss
+MAX_MARCHED = 6  # samples, for each that is trained on
+MIN_RAYS = 64
+
+
+class CheckpointError(Exception):
+    """The file cannot be used as a checkpoint. The message says why."""
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    seconds: float = 0
+    rays_per_sample: float = 1 / 256
+
+
+class Trainer:
+    def __init__(self, settings: Settings, pixels: Pixels, samples: int) -> None:
+        """In a step, each process takes as many rays as give about `samples` samples."""
+        self.field = Field(settings).to(pixels.colors.device)
+        self.ddp_field = ddp.wrap(self.field)
+        self.pixels = pixels
+        self.samples = samples
+        self.progress = Progress()
+        self.optimizer = torch.optim.Adam(self.field.parameters(), betas=(0.9, 0.99), eps=1e-15, fused=True)
+
+    @property
+    def rays(self) -> int:
+        return min(max(round(self.samples * self.progress.rays_per_sample), MIN_RAYS), self.samples)
+
+    def step(self, done: float) -> Tensor:
+        """Returns the mean squared error. `done` is the part of the training that is over."""
+        start = time.perf_counter()
+        field, progress, rays = self.field.train(), self.progress, self.rays
+        if progress.steps == 0:
+            field.grid.exclude(self.pixels.unseen, chunk=max(2**24 // len(self.pixels.poses), 1))
+        elif progress.steps % STEPS_PER_UPDATE == 0:
+            field.update_grid(8 * self.samples)
+            ddp.broadcast(field.grid.density, field.grid.occupancy)
+        first, last = LEARNING_RATES
+        self.optimizer.param_groups[0]["lr"] = first * (last / first) ** (done**2)
+
+        origins, directions, pixels = self.pixels.sample(rays)
+        seen = self.ddp_field(origins, directions)
+        # Only what is opaque can hide a random background, and only what is empty can show it.
+        background = torch.rand_like(seen.color)
+        error = (
+            (seen.color + (1 - seen.opacity[:, None]) * background - over(background, pixels)).square().mean()
+        )
+        self.optimizer.zero_grad()
+        (error + DISTORTION * seen.distortion.mean()).backward()
+        self.optimizer.step()
+
+        samples, seconds = ddp.all_reduce_max(
+            max(seen.lit, seen.marched / MAX_MARCHED, 1), time.perf_counter() - start
+        )
+        progress.rays_per_sample = min(rays / samples, 1.2 * progress.rays_per_sample)
+        progress.steps += 1
+        progress.seconds += seconds
+        return error.detach()
+
+    def save(self, path: Path) -> None:
+        """An earlier checkpoint is replaced only once the new one is whole."""
+        if not ddp.is_main():
+            return
+        state = {
+            "format": CHECKPOINT_FORMAT,
+            "poses": self.pixels.poses,
+            "settings": dataclasses.asdict(self.field.settings),
+            "progress": dataclasses.asdict(self.progress),
+            "field": self.field.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+        }
+        partial = path.with_suffix(".partial")
+        torch.save(state, partial)
+        partial.replace(path)
+
+    @staticmethod
+    def load(path: Path, pixels: Pixels, samples: int) -> "Trainer":
+        try:
+            state = torch.load(path, map_location=pixels.poses.device)
+            if state["format"] != CHECKPOINT_FORMAT:
+                raise CheckpointError(
+                    f"it has format {state['format']}, and only {CHECKPOINT_FORMAT} is known"
+                )
+            if state["poses"].shape != pixels.poses.shape or not torch.allclose(
+                state["poses"], pixels.poses, atol=1e-5
+            ):
+                raise CheckpointError("it was trained on other views")
+            trainer = Trainer(Settings(**state["settings"]), pixels, samples)
+            trainer.progress = Progress(**state["progress"])
+            trainer.field.load_state_dict(state["field"])
+            trainer.optimizer.load_state_dict(state["optimizer"])
+        except OSError as error:
+            raise CheckpointError(f"it cannot be read: {error}") from error
+        except (EOFError, LookupError, TypeError, ValueError, RuntimeError, pickle.UnpicklingError) as error:
+            raise CheckpointError("it is damaged, or was not written by this example") from error
+        return trainer

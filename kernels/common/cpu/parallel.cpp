@@ -1,0 +1,45 @@
+// The stable interface runs torch's own loop. at::parallel_for would be compiled here instead, and be serial
+// unless this library brought an OpenMP runtime of its own.
+#include "kernels/common/cpu/parallel.h"
+
+#include <torch/csrc/stable/ops.h>
+
+#include <algorithm>
+#include <atomic>
+
+namespace myop::kernels {
+namespace {
+
+// Less work than this takes about as long as waking a thread.
+constexpr int64_t kElementsPerThread = 32768;
+
+}  // namespace
+
+void parallel_for(int64_t count, int64_t elements_per_item, c10::function_ref<void(int64_t, int64_t)> body) {
+  const int64_t grain = std::max<int64_t>(kElementsPerThread / std::max<int64_t>(elements_per_item, 1), 1);
+  if (count > grain) {
+    torch::stable::parallel_for(0, count, grain, body);
+  } else if (count > 0) {
+    body(0, count);
+  }
+}
+
+int useful_threads(int64_t elements) {
+  return static_cast<int>(
+      std::clamp<int64_t>(elements / kElementsPerThread, 1, torch::stable::get_num_threads()));
+}
+
+void parallel_tasks(int tasks, c10::function_ref<void(int)> body) {
+  parallel_for(tasks, kElementsPerThread, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) body(static_cast<int>(task));
+  });
+}
+
+void parallel_queue(int64_t tasks, int64_t elements, c10::function_ref<void(int64_t)> body) {
+  std::atomic<int64_t> next = 0;
+  parallel_tasks(static_cast<int>(std::min<int64_t>(useful_threads(elements), tasks)), [&](int) {
+    for (int64_t task = next++; task < tasks; task = next++) body(task);
+  });
+}
+
+}  // namespace myop::kernels

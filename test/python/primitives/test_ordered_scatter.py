@@ -1,0 +1,50 @@
+"""The deterministic scatter, whose long runs are split among threads. Small integers make every sum exact."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import myop
+from helpers import assert_equal, deterministic
+
+pytestmark = pytest.mark.kernel
+
+# Around the size of the spans that CUDA sums ahead.
+LENGTHS = st.lists(st.sampled_from([0, 1, 2, 255, 256, 257, 511, 512, 513, 3000]), min_size=1, max_size=8)
+
+
+def shuffled_runs(lengths, first=0):
+    index = torch.arange(first, first + len(lengths)).repeat_interleave(torch.tensor(lengths))
+    return index[torch.randperm(len(index))]
+
+
+@settings(max_examples=25)
+@given(lengths=LENGTHS, channels=st.sampled_from([1, 3, 8]))
+def test_gathered_rows(device, lengths, channels):
+    index = torch.stack([shuffled_runs(lengths, first=-1) for _ in range(2)])[..., None]
+    grad = torch.randint(-3, 4, (*index.shape, channels)).float()
+    features = torch.zeros(2, len(lengths), channels, device=device, requires_grad=True)
+    with deterministic():
+        myop.group_points(features, index.to(device)).backward(grad.to(device))
+    expected = [
+        torch.zeros(len(lengths) + 1, channels).index_add(0, rows.flatten() + 1, terms[:, 0])[1:]
+        for rows, terms in zip(index, grad, strict=True)
+    ]
+    assert_equal(features.grad.cpu(), expected)
+
+
+@settings(max_examples=25)
+@given(lengths=LENGTHS)
+def test_pairs_and_their_table(device, lengths):
+    keys, entries = shuffled_runs(lengths), torch.stack([shuffled_runs(lengths) for _ in range(3)], 1)
+    attn = torch.randint(-3, 4, (len(keys), 2)).float()
+    v = torch.zeros(len(lengths), 2, 1, device=device, requires_grad=True)
+    table = torch.zeros(len(lengths), 3, 2, 1, device=device, requires_grad=True)
+    offsets = torch.tensor([0, len(keys)], device=device)
+    with deterministic():
+        myop.attention_step2_with_rel_pos_value(
+            attn.to(device), v, offsets, keys.to(device), table, entries.to(device)
+        ).sum().backward()
+    expected = [torch.zeros(len(lengths), 2).index_add(0, index, attn) for index in (keys, *entries.T)]
+    assert_equal([v.grad[..., 0].cpu(), *table.grad[..., 0].cpu().unbind(1)], expected)

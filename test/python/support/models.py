@@ -1,0 +1,212 @@
+"""A small but whole model for each family of operators.
+
+The releases' fixtures hold their parameters, so a model may be added here but never changed.
+
+`inputs(size)` gives a model's arguments, of which each half along the first axis is a batch of its own.
+"""
+
+import pytest
+import torch
+from torch import nn
+
+import myop
+
+WIDTH = 8
+
+
+def _mlp(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, WIDTH), nn.ReLU(), nn.Linear(WIDTH, outputs))
+
+
+def _hash_grid():
+    grid = myop.nn.HashGrid(3, 2, 6, 2, 1.9, aabb=(-1, -1, -1, 1, 1, 1))
+    nn.init.normal_(grid.table)
+    return grid
+
+
+class DistanceField(nn.Module):
+    """A dense grid and a hash grid, read by a gated network. Each point also brings a voxel's corners."""
+
+    def __init__(self):
+        super().__init__()
+        self.coarse = nn.Parameter(torch.randn(4, 5, 6, 2))
+        self.fine = _hash_grid()
+        self.gate, self.values = nn.Linear(10, WIDTH), nn.Linear(10, WIDTH)
+        self.head = nn.Linear(WIDTH, 1)
+
+    def forward(self, points, corners):
+        coarse = myop.trilinear_grid(self.coarse, points, "border")
+        feats = torch.cat([coarse, self.fine(points), myop.trilinear(corners, points)], 1)
+        return (self.head(myop.mymul(myop.myrelu(self.gate(feats)), self.values(feats))),)
+
+    @staticmethod
+    def inputs(size):
+        return 2 * torch.rand(2 * size, 3) - 1, torch.randn(2 * size, 8, 2)
+
+
+class RadianceField(nn.Module):
+    """Instant-NGP, from rays to colours."""
+
+    def __init__(self):
+        super().__init__()
+        self.grid = myop.nn.OccupancyGrid((-1, -1, -1, 1, 1, 1), 4, cascades=2)
+        self.grid.occupancy.bernoulli_(0.6)
+        self.encoding = _hash_grid()
+        self.network = _mlp(6, 4)
+
+    def forward(self, origins, directions):
+        t_starts, t_ends, rays, offsets = self.grid(origins, directions, 0.125)
+        points = origins[rays] + (t_starts + t_ends)[:, None] / 2 * directions[rays]
+        out = self.network(self.encoding(points))
+        color, _, depth, weights = myop.volume_render(
+            out[:, 0].exp(), out[:, 1:].sigmoid(), t_starts, t_ends, offsets
+        )
+        return color, depth, myop.distortion_loss(weights, t_starts, t_ends, offsets)
+
+    @staticmethod
+    def inputs(size):
+        return torch.randn(2 * size, 3), torch.randn(2 * size, 3)
+
+
+class RgbdSegmenter(nn.Module):
+    """A stage of the depth-aware VGG, and a dilated head."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = myop.nn.DepthConv(3, WIDTH, 3, padding=1, alpha=8.3)
+        self.pool = myop.nn.DepthAvgPool(3, 1, 1, alpha=8.3)
+        self.head = myop.nn.DepthConv(WIDTH, 4, 3, stride=2, padding=2, dilation=2, groups=2)
+
+    def forward(self, image, depth):
+        return (self.head(self.pool(self.stem(image, depth).relu(), depth), depth),)
+
+    @staticmethod
+    def inputs(size):
+        shape = size // 4, size // 3
+        depth = torch.rand(2, 1, *shape)
+        return torch.randn(2, 3, *shape), depth.masked_fill(depth < 0.1, torch.nan)
+
+
+class PointTransformer(nn.Module):
+    """A SphereFormer block, and then one with shifted windows."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Linear(4, WIDTH)
+        self.norm = nn.LayerNorm(WIDTH)
+        self.sphere = myop.nn.SphereAttention(WIDTH, 2, 2.0, (90.0, 60.0, 20.0), bins=3, radial_step=0.25)
+        self.shifted = myop.nn.WindowAttention(WIDTH, 2, 2.0, bins=3, shift=True)
+        for name, parameter in self.named_parameters():
+            if "table" in name:
+                nn.init.normal_(parameter)
+
+    def forward(self, feats, xyz, batch):
+        feats = self.embed(feats)
+        feats = feats + self.sphere(self.norm(feats), xyz, batch)
+        return (feats + self.shifted(feats, xyz, batch),)
+
+    @staticmethod
+    def inputs(size):
+        # Windows start at the minimum coordinates of a whole batch, so its clouds must share those.
+        xyz = torch.randn(size, 3).repeat(2, 1)
+        return torch.randn(2 * size, 4), xyz, torch.arange(2).repeat_interleave(size)
+
+
+class PointNet2(nn.Module):
+    """PointNet++'s set abstraction, and its feature propagation back to every point."""
+
+    def __init__(self):
+        super().__init__()
+        self.down, self.up = _mlp(5, WIDTH), _mlp(WIDTH + 2, 3)
+
+    def forward(self, points, feats):
+        picks = myop.farthest_point_sample(points, 8)
+        centres = myop.group_points(points, picks[:, :, None])
+        balls = myop.ball_query(points, centres[:, :, 0], 0.5, 4)
+        groups = torch.cat([myop.group_points(points, balls) - centres, myop.group_points(feats, balls)], 3)
+        dist2, index = myop.knn(centres[:, :, 0], points, 3)
+        weights = 1 / (dist2 + 1e-2)
+        spread = myop.interpolate_points(self.down(groups).amax(2), index, weights / weights.sum(2, True))
+        return (self.up(torch.cat([spread, feats], 2)),)
+
+    @staticmethod
+    def inputs(size):
+        return torch.rand(2, size, 3), torch.randn(2, size, 2)
+
+
+class BoxRefiner(nn.Module):
+    """PointRCNN's second stage: it pools each proposal, corrects and scores it, and suppresses."""
+
+    def __init__(self):
+        super().__init__()
+        self.network = _mlp(5, 8)
+
+    def forward(self, points, feats, proposals):
+        pooled, count = myop.roipool3d(points, feats, proposals, 6, 0.2)
+        out = self.network(pooled).mean(2).flatten(0, 1)
+        boxes = proposals.flatten(0, 1) + out[:, :7].tanh() / 4
+        agreement = myop.box_iou3d(boxes, proposals.flatten(0, 1), True)
+        frames = torch.arange(count.size(0), device=count.device)[:, None].expand_as(count).flatten()
+        kept = myop.nms_bev(boxes, out[:, 7] + agreement, 0.3, frames)
+        return boxes[kept], (out[:, 7] + agreement)[kept]
+
+    @staticmethod
+    def inputs(size):
+        shape = 2, size // 2
+        proposals = [torch.randn(*shape, 3), 1 + 2 * torch.rand(*shape, 3), torch.randn(*shape, 1)]
+        return torch.randn(2, size, 3), torch.randn(2, size, 2), torch.cat(proposals, 2)
+
+
+class EdgeDetector(nn.Module):
+    """Puts a box on each pixel from the image's edges, and suppresses."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.head = nn.Conv2d(1, 3, 1), nn.Conv2d(3, 5, 3, padding=1)
+
+    def forward(self, image):
+        out = self.head(myop.sobel(self.stem(image))).permute(0, 2, 3, 1)
+        ones = torch.ones_like(out[..., 0])
+        centres = torch.stack([ones.cumsum(2), ones.cumsum(1)], 3)
+        reach = 1 + out[..., :4].sigmoid()
+        boxes = torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], 3).flatten(0, 2)
+        scores = out[..., 4].flatten()
+        kept = myop.nms(boxes, scores, 0.2, ones.cumsum(0).flatten().long())
+        return boxes[kept], scores[kept]
+
+    @staticmethod
+    def inputs(size):
+        return (torch.rand(2, 1, size // 4, size // 3),)
+
+
+MODELS = [DistanceField, RadianceField, RgbdSegmenter, PointTransformer, PointNet2, BoxRefiner, EdgeDetector]
+SYNCHRONISING = [RadianceField, BoxRefiner, EdgeDetector]
+SIZE, OTHER_SIZES = 24, (13, 90)
+
+
+def for_models(wanted=lambda kind: True):
+    kinds = [kind for kind in MODELS if wanted(kind)]
+    return pytest.mark.parametrize("kind", kinds, ids=lambda kind: kind.__name__)
+
+
+def inputs_on(device, kind, size=SIZE):
+    return tuple(tensor.to(device) for tensor in kind.inputs(size))
+
+
+def dynamic_shapes(kind):
+    """Every dimension that follows the size."""
+    with torch.random.fork_rng(devices=[]):
+        pairs = zip(kind.inputs(SIZE), kind.inputs(2 * SIZE), strict=True)
+    free = torch.export.Dim.DYNAMIC
+    return tuple({dim: free for dim in range(a.dim()) if a.shape[dim] != b.shape[dim]} for a, b in pairs)
+
+
+def export(model, device):
+    return torch.export.export(
+        model, inputs_on(device, type(model)), dynamic_shapes=dynamic_shapes(type(model))
+    )
+
+
+def loss_of(outputs):
+    """A sum, so that the loss of a batch is that of its halves."""
+    return sum(output.sin().sum() for output in outputs)
