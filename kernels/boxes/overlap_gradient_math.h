@@ -31,7 +31,7 @@ struct EdgeSpan {
   }
 };
 
-// Adds `scale` times the gradient to `own`, which is seen from above if flat. `overlap` is their IoU.
+// Adds `scale` times the gradient to `own`, which may be in BEV. `overlap` is their IoU.
 MYOP_INLINE void add_iou_gradient(BoxGradient& sum, double scale, const Cuboid<double>& own,
                                   const Cuboid<double>& other, double overlap, bool bev) {
   if (overlap == 0) return;

@@ -29,7 +29,7 @@ struct alignas(16) Rectangle {
     constexpr Real kNan = std::numeric_limits<Real>::quiet_NaN();
     return {kNan, kNan, kNan, kNan};
   }
-  static MYOP_INLINE Rectangle read(const Real* box, bool /*flat*/) {
+  static MYOP_INLINE Rectangle read(const Real* box, bool /*bev*/) {
     const bool valid = all_finite(box, kValues) && box[0] < box[2] && box[1] < box[3];
     return valid ? Rectangle{box[0], box[1], box[2], box[3]} : none();
   }
@@ -52,7 +52,7 @@ struct alignas(16) Cuboid {
   Real x, y, z;
   Real half_x, half_y, half_z;
 
-  // A flat box is seen from above: all have the same heights. One that is not valid has NaN as its x.
+  // In BEV, all boxes have the same heights. One that is not valid has NaN as its x.
   template <class Value>
   static MYOP_INLINE Cuboid read(const Value* box, bool bev) {
     const Real half_x = Real(box[3]) / 2;
@@ -106,7 +106,7 @@ struct alignas(16) Enclosure {
   Real reach_x, reach_y, reach_z;
 
   static MYOP_INLINE Enclosure read(const Real* values, Real margin) {
-    const auto box = Cuboid<Real>::read(values, /*flat=*/false);
+    const auto box = Cuboid<Real>::read(values, /*bev=*/false);
     // A finite reach keeps out points at infinity.
     const auto reach = [&](Real half) { return min_of(half + margin, std::numeric_limits<Real>::max()); };
     return {box.x,

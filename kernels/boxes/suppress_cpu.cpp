@@ -56,9 +56,9 @@ void suppress_shapes(ThisCpu cpu, const SuppressArgs<Real>& args) {
 }  // namespace
 
 template <class Backend, class Real>
-void suppress(Backend cpu, const SuppressArgs<Real>& args) {
-  if (args.kind == BoxKind::kRectangle) return suppress_shapes<Rectangle<Real>>(cpu, args);
-  suppress_shapes<Cuboid<Real>>(cpu, args);
+void suppress(Backend backend, const SuppressArgs<Real>& args) {
+  if (args.kind == BoxKind::kRectangle) return suppress_shapes<Rectangle<Real>>(backend, args);
+  suppress_shapes<Cuboid<Real>>(backend, args);
 }
 
 template void suppress(ThisCpu, const SuppressArgs<float>&);

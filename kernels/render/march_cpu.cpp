@@ -81,8 +81,8 @@ void ray_aabb(Backend, const RayAabbArgs<Real>& args) {
 }
 
 template <class Backend, class Real>
-void count_samples(Backend cpu, MarchArgs<Real>& args, int64_t* offsets) {
-  args.take_scratch(cpu.workspace);
+void count_samples(Backend backend, MarchArgs<Real>& args, int64_t* offsets) {
+  args.take_scratch(backend.workspace);
   constexpr int64_t kTypicalSteps = 512;
   parallel_for(args.grid.brick_count(), kBrickSide * int64_t{kBrickSide}, [&](int64_t begin, int64_t end) {
     for (int64_t brick = begin; brick < end; ++brick) fill_brick(args.grid, static_cast<int>(brick));
@@ -101,7 +101,7 @@ void count_samples(Backend cpu, MarchArgs<Real>& args, int64_t* offsets) {
   for (int64_t index = 0; index < args.rays.count; ++index) fault = std::max(fault, args.plans[index].fault);
   offsets[0] = 0;
   offsets[args.rays.count + 1] = static_cast<int64_t>(fault);
-  primitives::inclusive_sum(cpu, offsets, args.rays.count + 2);
+  primitives::inclusive_sum(backend, offsets, args.rays.count + 2);
 }
 
 template <class Backend, class Real>
