@@ -56,7 +56,7 @@ def _common_area(a: Tensor, b: Tensor) -> Tensor:
     return (x * y.roll(-1, 1) - y * x.roll(-1, 1)).sum(1).clamp(min=0) / 2
 
 
-def _iou(a: Tensor, b: Tensor, aligned: bool, flat: bool) -> Tensor:
+def _iou(a: Tensor, b: Tensor, aligned: bool, bev: bool) -> Tensor:
     first, second = (a, b) if aligned else torch.broadcast_tensors(a[:, None], b)
     # Only boxes whose circumcircles meet are clipped.
     reach = (first[..., 3].hypot(first[..., 4]) + second[..., 3].hypot(second[..., 4])) / 2
@@ -64,21 +64,21 @@ def _iou(a: Tensor, b: Tensor, aligned: bool, flat: bool) -> Tensor:
     near = (gap <= reach) & _valid(first) & _valid(second)
     a, b = first[near], second[near]
     common = _common_area(a, b)
-    if not flat:
+    if not bev:
         top = torch.minimum(a[:, 2] + a[:, 5] / 2, b[:, 2] + b[:, 5] / 2)
         bottom = torch.maximum(a[:, 2] - a[:, 5] / 2, b[:, 2] - b[:, 5] / 2)
         common = common * (top - bottom).relu()
-    sizes = slice(3, 5 if flat else 6)
+    sizes = slice(3, 5 if bev else 6)
     united = a[:, sizes].prod(1) + b[:, sizes].prod(1) - common
     return common.new_zeros(near.shape).masked_scatter(near, common / united)
 
 
 def box_iou_bev(a: Tensor, b: Tensor, aligned: bool = False) -> Tensor:
-    return _iou(a, b, aligned, flat=True)
+    return _iou(a, b, aligned, bev=True)
 
 
 def box_iou3d(a: Tensor, b: Tensor, aligned: bool = False) -> Tensor:
-    return _iou(a, b, aligned, flat=False)
+    return _iou(a, b, aligned, bev=False)
 
 
 def _box_iou(a: Tensor, b: Tensor) -> Tensor:
