@@ -90,7 +90,7 @@ def test_wrong_values_raise_on_the_cpu(row):
 TRIP_ASSERTIONS = """
 import os, sys, torch, myop
 from operators import TABLE
-from test_rules_arguments import _wrong_values
+from rules.test_arguments import _wrong_values
 
 for row in TABLE:
     for case in range(len(_wrong_values(row, "cpu"))):
