@@ -173,6 +173,53 @@ MYOP_API at::Tensor nms_bev(const at::Tensor& boxes, const at::Tensor& scores, d
 MYOP_API at::Tensor nms3d(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
                           const std::optional<at::Tensor>& labels = {});
 
+/// Groups points [N, 3 or more] by voxel: (indices [V, 4] as cloud, z, y, x; point_voxel [N]; order;
+/// voxel_offsets [V + 1]). The bounds are the minimum corner and then the maximum. It synchronises with the
+/// device.
+MYOP_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> voxelize(
+    const at::Tensor& points, at::ArrayRef<double> voxel_size, at::ArrayRef<double> bounds,
+    const std::optional<at::Tensor>& offsets = {}, std::optional<int64_t> max_voxels = {});
+
+/// The "sum", "mean", "max" or "min" of each segment values[order[offsets[s] : offsets[s + 1]]], as [S, C].
+MYOP_API at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
+                                   std::string_view reduce, const std::optional<at::Tensor>& order = {});
+
+/// The first `size` rows of each such segment, padded with zeros, as [S, size, C].
+MYOP_API at::Tensor segment_pad(const at::Tensor& values, const at::Tensor& offsets, int64_t size,
+                                const std::optional<at::Tensor>& order = {});
+
+/// The kernel map of a submanifold layer on the sites indices [N, 1 + D]: (neighbors [N, taps], plan).
+MYOP_API std::tuple<at::Tensor, at::Tensor> submanifold_map(const at::Tensor& indices, at::IntArrayRef shape,
+                                                            int64_t batch_size, at::IntArrayRef kernel_size,
+                                                            at::OptionalIntArrayRef dilation = {},
+                                                            bool training = true);
+
+/// That of a strided or transposed layer: (out_indices [M, 1 + D], neighbors [M, taps], reverse [N, taps],
+/// plan). It synchronises with the device.
+MYOP_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> strided_map(
+    const at::Tensor& indices, at::IntArrayRef shape, int64_t batch_size, at::IntArrayRef kernel_size,
+    at::IntArrayRef stride, at::OptionalIntArrayRef padding = {}, at::OptionalIntArrayRef dilation = {},
+    at::OptionalIntArrayRef output_padding = {}, bool transposed = false, bool training = true);
+
+/// The same without a synchronisation: M is the capacity, and the rows after the last site have batch -1.
+MYOP_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> padded_strided_map(
+    const at::Tensor& indices, at::IntArrayRef shape, int64_t batch_size, int64_t capacity,
+    at::IntArrayRef kernel_size, at::IntArrayRef stride, at::OptionalIntArrayRef padding = {},
+    at::OptionalIntArrayRef dilation = {}, at::OptionalIntArrayRef output_padding = {},
+    bool transposed = false, bool training = true);
+
+/// Convolves features [N, C] over a kernel map with weight [O, *kernel, C / groups]. A submanifold map has no
+/// `reverse`.
+MYOP_API at::Tensor sparse_conv(const at::Tensor& features, const at::Tensor& weight,
+                                const at::Tensor& neighbors, const std::optional<at::Tensor>& reverse,
+                                const at::Tensor& plan, const std::optional<at::Tensor>& bias = {},
+                                const std::optional<at::Tensor>& residual = {}, int64_t groups = 1,
+                                bool inverse = false, bool relu = false);
+
+/// The "max", "mean", "sum" or "min" of the features of each row's neighbours.
+MYOP_API at::Tensor sparse_pool(const at::Tensor& features, const at::Tensor& neighbors,
+                                std::string_view reduce);
+
 /// The magnitude of the 3 x 3 Sobel filters on image [..., H, W], with replicated borders.
 MYOP_API at::Tensor sobel(const at::Tensor& image);
 

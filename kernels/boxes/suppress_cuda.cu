@@ -192,10 +192,8 @@ void suppress_shapes(Cuda cuda, const SuppressArgs<Real>& args) {
   pass.boxes = prepare_boxes<Shape>(cuda, args.boxes, pass.order, args.count, args.kind == BoxKind::kBev);
 
   constexpr int64_t kMinBoxesPerBlock = 8;
-  const auto blocks =
-      static_cast<unsigned>(std::min(multiprocessors(), ceil_div<int64_t>(args.count, kMinBoxesPerBlock)));
-  void* parameter = &pass;
-  check(cudaLaunchCooperativeKernel(suppress_kernel<Shape>, blocks, kMembers, &parameter, 0, cuda.stream));
+  const int64_t blocks = std::min(multiprocessors(), ceil_div<int64_t>(args.count, kMinBoxesPerBlock));
+  launch_cooperative(cuda, suppress_kernel<Shape>, blocks, kMembers, pass);
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ template <class T>
 constexpr int kVectorSize = kMaxWidth<T>;
 
 inline int vector_size(DType dtype) {
+  if (dtype == DType::kFloat64) return kVectorSize<double>;
   return dtype == DType::kFloat32 ? kVectorSize<float> : kVectorSize<Half>;
 }
 
@@ -138,6 +139,12 @@ __device__ __forceinline__ uint32_t operand_word(uint32_t word, uint32_t scale) 
   } else {
     return bit_cast<uint32_t>(__hmul2(bit_cast<Half2<T>>(word), bit_cast<Half2<T>>(scale)));
   }
+}
+
+// The outputs are shuffled among the columns so that a lane ends up with `width` consecutive ones.
+__device__ __forceinline__ int output_in_column(int column, int width) {
+  const int span = kQuad * width;
+  return column / span * span + column % 8 / 2 * width + column % span / 8 * 2 + column % 2;
 }
 
 // Calls `body`, a lambda of the form []<class T>() {...}.

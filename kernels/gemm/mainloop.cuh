@@ -167,7 +167,7 @@ class Mainloop {
       ptx::fence_operand(acc.values[i / (kColumns / 2)][i % (kColumns / 2)]);
   }
 
-  static constexpr int kWgmmaColumns = kColumns < 128 ? 64 : 128;
+  static constexpr int kWgmmaColumns = kColumns % 128 == 0 ? 128 : kColumns % 64 == 0 ? 64 : 32;
 
   template <int kRows>
   __device__ __forceinline__ static void issue_wgmma(Accumulators<kRows, kColumns>& acc,

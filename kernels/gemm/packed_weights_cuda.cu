@@ -3,13 +3,6 @@
 namespace myop::kernels::gemm {
 namespace {
 
-// The outputs are shuffled among the columns so that a lane ends up with whole vectors of them.
-template <class T>
-__device__ int output_in_column(int column) {
-  constexpr int kSpan = kQuad * kVectorSize<T>;
-  return column / kSpan * kSpan + column % 8 / 2 * kVectorSize<T> + column % kSpan / 8 * 2 + column % 2;
-}
-
 // A chunk to a thread.
 template <class T>
 __global__ void pack_weights_kernel(const Problem problem, const Weights weights, const PackedWeights packed,
@@ -28,7 +21,8 @@ __global__ void pack_weights_kernel(const Problem problem, const Weights weights
   const int column = split_off(packed.columns);
   const int input_block = split_off(order.input_blocks);
   const int64_t tile = (rest * order.input_blocks + input_block) * order.tap_steps + tap_step;
-  const int output = split_off(packed.column_tiles) * packed.columns + output_in_column<T>(column);
+  const int output =
+      split_off(packed.column_tiles) * packed.columns + output_in_column(column, kVectorSize<T>);
   const int64_t group = rest;
 
   constexpr int kPerWord = 4 / sizeof(T);

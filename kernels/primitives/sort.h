@@ -16,6 +16,12 @@ struct KeysAndValues {
 KeysAndValues sort_by_key(Cuda cuda, KeysAndValues pairs, int64_t count, int key_bits);
 KeysAndValues sort_by_key(AnyCpu cpu, KeysAndValues pairs, int64_t count, int key_bits);
 
+// The same in one launch, for the up to 2^30 keys of a job whose time would otherwise go to launches.
+// `order`, unless null, gets where each sorted key came from. `actual`, unless null, is on the device and
+// lowers the count. Key is uint32_t or uint64_t. It returns the sorted keys.
+template <class Key>
+Key* argsort(Cuda cuda, Key* keys, int64_t count, const uint32_t* actual, int key_bits, int32_t* order);
+
 // The CPU's sort on the caller's memory, for keys below 2^end_bit whose bits below `first_bit` do not count.
 // The values may be null. The result is `pairs` or `spare`.
 KeysAndValues radix_sort(KeysAndValues pairs, KeysAndValues spare, int64_t count, int first_bit, int end_bit);

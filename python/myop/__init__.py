@@ -1,6 +1,6 @@
 """The 3D-vision operators that PyTorch lacks. Importing this package registers ``torch.ops.myop``."""
 
-from myop import _library, nn
+from myop import _library, compat, nn
 from myop._attention import (
     attention_step1,
     attention_step2,
@@ -21,6 +21,8 @@ from myop._library import cmake_prefix_path, library_path
 from myop._points import ball_query, farthest_point_sample, group_points, interpolate_points, knn
 from myop._pointwise import mymul, myrelu
 from myop._render import distortion_loss, march_rays, ray_aabb, volume_render
+from myop._sparse import padded_strided_map, sparse_conv, sparse_pool, strided_map, submanifold_map
+from myop._voxels import segment_pad, segment_reduce, voxelize
 
 __version__: str = _library.build_info().version
 
@@ -32,6 +34,7 @@ __all__ = [
     "box_iou3d",
     "box_iou_bev",
     "cmake_prefix_path",
+    "compat",
     "depth_avg_pool",
     "depthconv",
     "distortion_loss",
@@ -50,16 +53,24 @@ __all__ = [
     "nms3d",
     "nms_bev",
     "nn",
+    "padded_strided_map",
     "points_in_boxes",
     "precompute_all",
     "ray_aabb",
     "roipool3d",
+    "segment_pad",
+    "segment_reduce",
     "segment_softmax",
     "sobel",
+    "sparse_conv",
+    "sparse_pool",
+    "strided_map",
+    "submanifold_map",
     "trilinear",
     "trilinear_grid",
     "trilinear_interpolation",
     "volume_render",
+    "voxelize",
     "window_attention",
     "window_bins",
     "window_partition",

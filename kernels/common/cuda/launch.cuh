@@ -46,6 +46,23 @@ void allow_shared_memory(Kernel kernel, int bytes) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
 }
 
+// For a kernel whose blocks wait for each other, and so must all run at once.
+template <class Args>
+void launch_cooperative(Cuda cuda, void (*kernel)(Args), int64_t blocks, int threads, Args args) {
+  void* parameter = &args;
+  check(cudaLaunchCooperativeKernel(kernel, static_cast<unsigned>(blocks), threads, &parameter, 0,
+                                    cuda.stream));
+}
+
+// Waits for the stream.
+template <class T>
+T read_back(Cuda cuda, const T* on_device) {
+  T value;
+  check(cudaMemcpyAsync(&value, on_device, sizeof(T), cudaMemcpyDeviceToHost, cuda.stream));
+  check(cudaStreamSynchronize(cuda.stream));
+  return value;
+}
+
 __device__ __forceinline__ int64_t global_thread() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }

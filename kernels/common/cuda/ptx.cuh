@@ -79,7 +79,7 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// These five keep their order among themselves and with barriers, but not with accesses through pointers.
+// These six keep their order among themselves and with barriers, but not with accesses through pointers.
 
 __device__ __forceinline__ float ld_shared(uint32_t address) {
   float value;
@@ -110,6 +110,15 @@ __device__ __forceinline__ uint4 ldmatrix_x4(uint32_t address) {
   return words;
 }
 
+// The same with each 8 x 8 matrix of 16-bit elements transposed.
+__device__ __forceinline__ uint4 ldmatrix_x4_trans(uint32_t address) {
+  uint4 words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "r"(address));
+  return words;
+}
+
 // Transposes a warp's 8 x 8 matrix of 16-bit elements.
 __device__ __forceinline__ uint32_t movmatrix_trans(uint32_t pair) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
@@ -119,6 +128,18 @@ __device__ __forceinline__ uint32_t movmatrix_trans(uint32_t pair) {
 // 16 bytes, past L1 (sm_80 and later).
 __device__ __forceinline__ void cp_async(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(to), "l"(from) : "memory");
+}
+
+// The same, or zeros unless `wanted`. Before sm_80 it waits for them.
+__device__ __forceinline__ void cp_async_or_zero(void* to, const void* from, bool wanted) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(to)), "l"(from), "r"(wanted ? 16 : 0)
+               : "memory");
+#else
+  *static_cast<uint4*>(to) = wanted ? __ldg(static_cast<const uint4*>(from)) : uint4{};
+#endif
 }
 
 // Named barriers, which threads may reach at different statements
@@ -217,18 +238,23 @@ __device__ __forceinline__ void mma(float& top0, float& top1, float& bottom0, fl
 // 64 rows by kColumns by 32 bytes of K (sm_90a). `a` is as for mma, and `b` describes shared memory.
 template <class T, int kColumns>
 __device__ __forceinline__ void wgmma(float* d, uint4 a, uint64_t b) {
-  static_assert(kColumns == 64 || kColumns == 128);
+  static_assert(kColumns == 32 || kColumns == 64 || kColumns == 128);
 #define MYOP_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define MYOP_16(i) MYOP_4(i), MYOP_4(i + 4), MYOP_4(i + 8), MYOP_4(i + 12)
-#define MYOP_FIRST_32                                                                \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, " \
-  "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define MYOP_FIRST_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define MYOP_FIRST_32 \
+  MYOP_FIRST_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define MYOP_NEXT_32                                                                 \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define MYOP_OPERANDS "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)
 #define MYOP_WGMMA(types, options)                                                                 \
-  if constexpr (kColumns == 64) {                                                                  \
+  if constexpr (kColumns == 32) {                                                                  \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n32" types " {" MYOP_FIRST_16                    \
+                 "}, {%16, %17, %18, %19}, %20, " options                                          \
+                 : MYOP_16(0)                                                                      \
+                 : MYOP_OPERANDS);                                                                 \
+  } else if constexpr (kColumns == 64) {                                                           \
     asm volatile("wgmma.mma_async.sync.aligned.m64n64" types " {" MYOP_FIRST_32                    \
                  "}, {%32, %33, %34, %35}, %36, " options                                          \
                  : MYOP_16(0), MYOP_16(16)                                                         \
@@ -250,6 +276,7 @@ __device__ __forceinline__ void wgmma(float* d, uint4 a, uint64_t b) {
 #undef MYOP_OPERANDS
 #undef MYOP_NEXT_32
 #undef MYOP_FIRST_32
+#undef MYOP_FIRST_16
 #undef MYOP_16
 #undef MYOP_4
 }

@@ -58,4 +58,12 @@ __device__ __forceinline__ uint32_t warp_min(uint32_t value) {
 #endif
 }
 
+__device__ __forceinline__ uint32_t warp_or(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(kFullMask, value);
+#else
+  return warp_reduce(value, [](uint32_t a, uint32_t b) { return a | b; });
+#endif
+}
+
 }  // namespace myop::kernels

@@ -2,14 +2,36 @@
 
 from myop.nn._attention import SphereAttention, WindowAttention, Windows
 from myop.nn._depth import DepthAvgPool, DepthConv
+from myop.nn._fuse import fuse_for_inference
 from myop.nn._render import HashGrid, OccupancyGrid
+from myop.nn._sparse import (
+    SparseAvgPool,
+    SparseConv,
+    SparseConvTranspose,
+    SparseInverseConv,
+    SparseMaxPool,
+    SparseModule,
+    SparseSequential,
+    SubmanifoldConv,
+)
+from myop.nn._sparse_tensor import SparseTensor
 
 __all__ = [
     "DepthAvgPool",
     "DepthConv",
     "HashGrid",
     "OccupancyGrid",
+    "SparseAvgPool",
+    "SparseConv",
+    "SparseConvTranspose",
+    "SparseInverseConv",
+    "SparseMaxPool",
+    "SparseModule",
+    "SparseSequential",
+    "SparseTensor",
     "SphereAttention",
+    "SubmanifoldConv",
     "WindowAttention",
     "Windows",
+    "fuse_for_inference",
 ]

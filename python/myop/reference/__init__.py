@@ -23,6 +23,8 @@ from myop.reference._interpolate import hash_encode, trilinear, trilinear_grid, 
 from myop.reference._points import ball_query, farthest_point_sample, group_points, interpolate_points, knn
 from myop.reference._pointwise import mymul, myrelu
 from myop.reference._render import distortion_loss, march_rays, ray_aabb, volume_render
+from myop.reference._sparse import padded_strided_map, sparse_conv, sparse_pool, strided_map, submanifold_map
+from myop.reference._voxels import segment_pad, segment_reduce, voxelize
 
 __all__ = [
     "attention_step1",
@@ -47,16 +49,24 @@ __all__ = [
     "nms",
     "nms3d",
     "nms_bev",
+    "padded_strided_map",
     "points_in_boxes",
     "precompute_all",
     "ray_aabb",
     "roipool3d",
+    "segment_pad",
+    "segment_reduce",
     "segment_softmax",
     "sobel",
+    "sparse_conv",
+    "sparse_pool",
+    "strided_map",
+    "submanifold_map",
     "trilinear",
     "trilinear_grid",
     "trilinear_interpolation",
     "volume_render",
+    "voxelize",
     "window_attention",
     "window_bins",
     "window_partition",

@@ -14,8 +14,10 @@ from record_release import RELEASES
 CASES = sorted(RELEASES.glob("*/*.pth"))
 
 
-def test_every_model_is_stored():
-    assert {case.stem for case in CASES} == {kind.__name__ for kind in models.MODELS}
+def test_every_released_model_is_stored():
+    assert {case.stem for case in CASES} == {
+        kind.__name__ for kind in models.MODELS if kind not in models.UNRELEASED
+    }
 
 
 @pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda path: path.name)

@@ -89,7 +89,7 @@ def test_activation_checkpointing(kind, reentrant, device):
 
 def test_the_models_hold_every_layer():
     held = {type(layer).__name__ for kind in models.MODELS for layer in kind().modules()}
-    assert set(myop.nn.__all__) - held == {"Windows"}
+    assert set(myop.nn.__all__) - held == {"SparseModule", "SparseTensor", "Windows", "fuse_for_inference"}
 
 
 @NEEDS_CUDA

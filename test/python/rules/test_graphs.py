@@ -43,7 +43,9 @@ def test_script_save_and_load(row, device):
     assert f"myop::{row.name}" in str(loaded.graph)
     # The executor optimises a graph after it has profiled it.
     for _ in range(3):
-        assert_same_derivatives(lambda *inputs: loaded(*row.positional(inputs)), row, row.inputs(device))
+        assert_same_derivatives(
+            lambda *inputs: row.visible(loaded(*row.positional(inputs))), row, row.inputs(device)
+        )
 
 
 @for_rows()
@@ -102,7 +104,8 @@ def test_export_with_a_size_that_depends_on_the_data(row):
     masks = [torch.rand(length) < 0.5 for length in lengths]
     program = torch.export.export(Masked(row), (inputs, masks))
     # Dropping some would leave indices out of range.
-    masks = [torch.ones_like(mask) if row.indices else ~mask for mask in masks]
+    has_indices = any(t.dtype in (torch.int32, torch.int64) for t in inputs)
+    masks = [torch.ones_like(mask) if has_indices else ~mask for mask in masks]
     torch.testing.assert_close(program.module()(inputs, masks), Masked(row)(inputs, masks))
 
 

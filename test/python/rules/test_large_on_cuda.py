@@ -85,3 +85,51 @@ def test_suppression(suppress, box):
     boxes = torch.tensor(box, dtype=torch.float32).repeat(LIMIT // len(box) + 9, 1)
     boxes[-2:, 0] = -9
     assert suppress(boxes, torch.zeros(len(boxes)), 0.5).tolist() == [0, len(boxes) - 2]
+
+
+def test_voxels_and_segments():
+    points = torch.zeros(LIMIT // 512 + 9, 512)
+    points[-2:, :3] = torch.tensor([[2.5, 0.25, 0], [1.25, 0, 0.75]])
+    indices, _, order, offsets = myop.voxelize(points, [1.0] * 3, [0.0, 0, 0, 4, 4, 4])
+    assert indices[:, 3].tolist() == [0, 2, 1]
+    assert myop.segment_pad(points, offsets, 2, order)[1:, :, 0].tolist() == [[2.5, 0], [1.25, 0]]
+    peaks = myop.segment_reduce(points.requires_grad_(), offsets, "max", order)
+    assert peaks[:, 0].tolist() == [0, 2.5, 1.25]
+    assert torch.autograd.grad(peaks.sum(), points)[0][-3:, -1].tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("count", "taps", "channels"),
+    [(LIMIT // 27 + 9, 27, 4), (LIMIT // 256 + 9, 3, 256)],
+    ids=["table", "features"],
+)
+def test_sparse_layers(count, taps, channels):
+    """The end of a long line equals that of a short one."""
+    tail, weight = (
+        torch.randint(-1, 2, size).half() for size in [(64, channels), (channels, taps, channels)]
+    )
+    found = []
+    for length in (count // 2 * 2, 256):
+        sites = torch.nn.functional.pad(torch.arange(length, dtype=torch.int32)[:, None], (1, 0))
+        features = torch.nn.functional.pad(tail, (0, 0, length - 64, 0)).requires_grad_()
+        neighbors, plan = myop.submanifold_map(sites, [length], 1, [taps])
+        out = myop.sparse_conv(features, weight.requires_grad_(), neighbors, None, plan)
+        grad_features, grad_weight = torch.autograd.grad(out, (features, weight), features.detach())
+        results = [t[-40:].detach().clone() for t in (out, grad_features)] + [grad_weight]
+        del neighbors, plan, out, grad_features
+        window = [taps], [8], [taps // 2]
+        shifted = sites + torch.tensor([0, -length % 8], dtype=torch.int32)
+        coarse, *kernel_map = myop.strided_map(shifted, [length + -length % 8], 1, *window, training=False)
+        padded = myop.padded_strided_map(
+            shifted, [length + -length % 8], 1, len(coarse), *window, training=False
+        )
+        assert torch.equal(padded[2], kernel_map[1])
+        del padded
+        with torch.no_grad():
+            pooled = myop.sparse_pool(features, kernel_map[0], "max")
+            results += [
+                pooled[-5:].clone(),
+                myop.sparse_conv(pooled, weight, *kernel_map, inverse=True)[-40:].clone(),
+            ]
+        found.append(results)
+    torch.testing.assert_close(*found, rtol=0, atol=0)

@@ -65,7 +65,7 @@ def _damaged_one(kind, value, tensors, rng):
             return rng.choice(tensors)
         return rng.choice([_wrong_shape, _wrong_type, _odd_strides, _wild_values, _wild_values])(value, rng)
     if isinstance(kind, torch.ListType):
-        values = list(value)
+        values = list(value or [])
         if not values or rng.random() < 0.2:
             return rng.choice([[], values[1:], values + values[:1]])
         position = rng.randrange(len(values))

@@ -5,9 +5,17 @@ import inspect
 
 import torch
 
-MODULES = ["myop", "myop.nn", "myop.reference"] + [
-    f"myop.compat.{name}" for name in ("cppcuda_tutorial", "depthconv", "pointnet2_utils", "sptr")
+DROP_INS = [
+    "cppcuda_tutorial",
+    "depthconv",
+    "pointnet2_utils",
+    "spconv.pytorch",
+    "spconv.pytorch.utils",
+    "spconv.utils",
+    "sptr",
+    "torch_scatter",
 ]
+MODULES = ["myop", "myop.nn", "myop.reference", "myop.compat", *(f"myop.compat.{name}" for name in DROP_INS)]
 
 
 def _of_schema(schema):

@@ -179,8 +179,63 @@ class EdgeDetector(nn.Module):
         return (torch.rand(2, 1, size // 4, size // 3),)
 
 
-MODELS = [DistanceField, RadianceField, RgbdSegmenter, PointTransformer, PointNet2, BoxRefiner, EdgeDetector]
-SYNCHRONISING = [RadianceField, BoxRefiner, EdgeDetector]
+class _SparseResidual(myop.nn.SparseModule):
+    def __init__(self):
+        super().__init__()
+        self.first = myop.nn.SparseSequential(
+            myop.nn.SubmanifoldConv(WIDTH, WIDTH, 3), nn.LayerNorm(WIDTH), nn.ReLU()
+        )
+        self.second = myop.nn.SubmanifoldConv(WIDTH, WIDTH, 3, groups=WIDTH)
+
+    def forward(self, x: myop.nn.SparseTensor) -> myop.nn.SparseTensor:
+        return self.second(self.first(x), x.features)
+
+
+class SparseUNet(nn.Module):
+    """Voxelises clouds of equal size, and labels each point by a U-Net with every kind of sparse layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = myop.nn.SparseSequential(
+            myop.nn.SubmanifoldConv(8, WIDTH, 3),
+            myop.nn.SparseConv(WIDTH, WIDTH, 3, 2, 1),
+            _SparseResidual(),
+            myop.nn.SparseMaxPool(2),
+            myop.nn.SparseAvgPool(3, 1, 1),
+            myop.nn.SparseConvTranspose(WIDTH, WIDTH, 2, 2),
+            nn.Tanh(),
+            *(myop.nn.SparseInverseConv(WIDTH, WIDTH, kernel) for kernel in (2, 3, 2, 3)),
+            _SparseResidual(),
+        )
+
+    def forward(self, clouds):
+        points = clouds.flatten(0, 1)
+        offsets = torch.arange(clouds.size(0) + 1, device=clouds.device) * clouds.size(1)
+        indices, point_voxel, order, ends = myop.voxelize(
+            points, [0.125] * 3, [0.0, 0.0, 0.0, 1.0, 1.0, 1.0], offsets
+        )
+        firsts = myop.segment_pad(points, ends, 1, order)[:, 0]
+        feats = torch.cat([myop.segment_reduce(points, ends, "mean", order), firsts], 1)
+        out = self.layers(myop.nn.SparseTensor(feats, indices, [8, 8, 8], clouds.size(0)))
+        return (out.features[point_voxel],)
+
+    @staticmethod
+    def inputs(size):
+        return (torch.rand(2, size, 4),)
+
+
+MODELS = [
+    DistanceField,
+    RadianceField,
+    RgbdSegmenter,
+    PointTransformer,
+    PointNet2,
+    BoxRefiner,
+    EdgeDetector,
+    SparseUNet,
+]
+UNRELEASED = [SparseUNet]
+SYNCHRONISING = [RadianceField, BoxRefiner, EdgeDetector, SparseUNet]
 SIZE, OTHER_SIZES = 24, (13, 90)
 
 

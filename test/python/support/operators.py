@@ -9,6 +9,8 @@ from depth.rows import DEPTH_ROWS
 from points.rows import POINT_ROWS
 from render.rows import RENDER_ROWS
 from row import Row
+from sparse.rows import SPARSE_ROWS
+from voxels.rows import VOXEL_ROWS
 
 
 def normal(*shape):
@@ -75,6 +77,8 @@ TABLE = [
     *ATTENTION_ROWS,
     *POINT_ROWS,
     *BOX_ROWS,
+    *VOXEL_ROWS,
+    *SPARSE_ROWS,
 ]
 
 

@@ -31,6 +31,7 @@ def wrong_offsets(offsets):
 class Row:
     name: str
     # From a number of points to the tensor arguments by name, in float64, int64 or bool on the CPU.
+    # One in int32 must be that.
     make: Callable[[int], dict[str, torch.Tensor]]
     options: dict[str, object] = field(default_factory=dict)
     variant: str = ""
@@ -46,6 +47,9 @@ class Row:
     roundings: int = 1  # to a 16-bit type, on the way to a result or a gradient
     torch_func: bool = True
     sync: bool = False  # whether the results' sizes depend on the data
+    opaque: bool = (
+        False  # whether the last result is a plan, which differs between devices and is not compared
+    )
     wrong: Mistakes = lambda **_: []  # shapes, types and options
     wrong_values: Mistakes = lambda **_: []  # indices and offsets
 
@@ -75,11 +79,14 @@ class Row:
         given = dict(zip(self.names, inputs, strict=True))
         return [given.get(name, default) for name, default in self._defaults.items()]
 
+    def visible(self, results):
+        return results[:-1] if self.opaque else results
+
     def call(self, *inputs):
-        return getattr(myop, self.name)(*self.positional(inputs))
+        return self.visible(getattr(myop, self.name)(*self.positional(inputs)))
 
     def reference(self, *inputs):
-        return getattr(reference, self.name)(*self.positional(inputs))
+        return self.visible(getattr(reference, self.name)(*self.positional(inputs)))
 
     @functools.cached_property
     def overload(self):

@@ -1,0 +1,138 @@
+// A radix sort as one cooperative kernel. Each warp owns a range of the keys, and a counter for each digit.
+#include <cooperative_groups.h>
+
+#include <utility>
+
+#include "kernels/primitives/scan.cuh"
+#include "kernels/primitives/sort.h"
+
+namespace myop::kernels::primitives {
+namespace {
+
+constexpr int kMaxDigitBits = 9;
+constexpr int kThreads = 1 << kMaxDigitBits;
+constexpr int kWarps = kThreads / kWarpSize;
+constexpr int kKeysInFlight = 4;
+
+template <class Key>
+struct Job {
+  Key* keys;
+  Key* other_keys;
+  int32_t* order;  // the first pass does not read it
+  int32_t* other_order;
+  int32_t* histograms;  // [blocks, kThreads]
+  const uint32_t* actual;
+  uint32_t count;
+  int passes;
+  int digit_bits;
+};
+
+// From each warp's counts to where it writes its first key of each digit.
+__device__ __forceinline__ void scan_counts(int32_t (&counts)[kWarps][kThreads], int32_t* histograms,
+                                            int digits) {
+  const unsigned digit = threadIdx.x;
+  int32_t in_block = 0;
+  MYOP_UNROLL
+  for (int warp = 0; warp < kWarps; ++warp) in_block += std::exchange(counts[warp][digit], in_block);
+  histograms[blockIdx.x * kThreads + digit] = in_block;
+  cooperative_groups::this_grid().sync();
+
+  int32_t total = 0;
+  int32_t before = 0;
+  if (digit < digits) {
+#pragma unroll 16
+    for (unsigned block = 0; block < gridDim.x; ++block) {
+      const int32_t count = __ldcg(histograms + block * kThreads + digit);
+      total += count;
+      before += block < blockIdx.x ? count : 0;
+    }
+  }
+  const int32_t start = block_scan(total).start + before;
+  MYOP_UNROLL
+  for (int warp = 0; warp < kWarps; ++warp) counts[warp][digit] += start;
+  __syncthreads();
+}
+
+template <class Key>
+__global__ void __launch_bounds__(kThreads) argsort_kernel(Job<Key> job) {
+  __shared__ int32_t counters[kWarps][kThreads];
+  int32_t* own = counters[warp_id()];
+  const int count = static_cast<int>(job.actual == nullptr ? job.count : min(*job.actual, job.count));
+  const int share = ceil_div<int>(count, gridDim.x * kThreads) * kWarpSize;
+  const int begin = min(count, (static_cast<int>(blockIdx.x) * kWarps + warp_id()) * share);
+  const int end = min(count, begin + share);
+  const int digits = 1 << job.digit_bits;
+
+  for (int pass = 0; pass < job.passes; ++pass) {
+    if (pass > 0) cooperative_groups::this_grid().sync();
+    // Calls body(key, its origin, its digit or -1) in order, with the whole warp.
+    const auto for_each_key = [&](bool with_origins, const auto& body) {
+      for (int first = begin; first < end; first += kKeysInFlight * kWarpSize) {
+        Key keys[kKeysInFlight];
+        int32_t origins[kKeysInFlight];
+        MYOP_UNROLL
+        for (int j = 0; j < kKeysInFlight; ++j) {
+          const int i = first + j * kWarpSize + lane_id();
+          keys[j] = i < end ? job.keys[i] : 0;
+          origins[j] = with_origins && pass > 0 && i < end ? job.order[i] : i;
+        }
+        MYOP_UNROLL
+        for (int j = 0; j < kKeysInFlight; ++j) {
+          const int digit = static_cast<int>(keys[j] >> pass * job.digit_bits) & (digits - 1);
+          body(keys[j], origins[j], first + j * kWarpSize + lane_id() < end ? digit : -1);
+        }
+      }
+    };
+
+    for (int digit = lane_id(); digit < kThreads; digit += kWarpSize) own[digit] = 0;
+    __syncwarp();
+    for_each_key(false, [&](Key, int32_t, int digit) {
+      if (digit >= 0) atomicAdd(own + digit, 1);
+    });
+    __syncthreads();
+    scan_counts(counters, job.histograms, digits);
+    for_each_key(job.order != nullptr, [&](Key key, int32_t origin, int digit) {
+      const uint32_t peers = __match_any_sync(kFullMask, digit);
+      const int32_t to = digit >= 0 ? own[digit] + rank_among(peers) : 0;
+      __syncwarp();
+      if (digit >= 0) {
+        if (rank_among(peers) == 0) own[digit] = to + __popc(peers);
+        job.other_keys[to] = key;
+        if (job.order != nullptr) job.other_order[to] = origin;
+      }
+      __syncwarp();
+    });
+    job.keys = std::exchange(job.other_keys, job.keys);
+    job.order = std::exchange(job.other_order, job.order);
+  }
+}
+
+}  // namespace
+
+template <class Key>
+Key* argsort(Cuda cuda, Key* keys, int64_t count, const uint32_t* actual, int key_bits, int32_t* order) {
+  const int passes = std::max(ceil_div(key_bits, kMaxDigitBits), 1);
+  const int64_t blocks =
+      std::clamp<int64_t>(ceil_div<int64_t>(count, kKeysInFlight * kThreads), 1, multiprocessors());
+  // One allocation, since each costs the host a part of this kernel's time.
+  const int64_t words = blocks * kThreads + (order == nullptr ? 0 : count);
+  Key* spare = cuda.workspace.take<Key>(count + ceil_div<int64_t>(words * sizeof(int32_t), sizeof(Key)));
+  auto* histograms = reinterpret_cast<int32_t*>(spare + count);
+  Job<Key> job{keys,
+               spare,
+               order,
+               order == nullptr ? nullptr : histograms + blocks * kThreads,
+               histograms,
+               actual,
+               static_cast<uint32_t>(count),
+               passes,
+               ceil_div(key_bits, passes)};
+  if (passes % 2 != 0) std::swap(job.order, job.other_order);
+  launch_cooperative(cuda, argsort_kernel<Key>, blocks, kThreads, job);
+  return passes % 2 != 0 ? spare : keys;
+}
+
+template uint32_t* argsort(Cuda, uint32_t*, int64_t, const uint32_t*, int, int32_t*);
+template uint64_t* argsort(Cuda, uint64_t*, int64_t, const uint32_t*, int, int32_t*);
+
+}  // namespace myop::kernels::primitives

@@ -1,0 +1,92 @@
+// From a key to the lowest of the rows that have it, by open addressing, on both devices.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "kernels/common/inline.h"
+
+namespace myop::kernels::primitives {
+
+// Its upper bits are the well mixed ones.
+MYOP_INLINE uint64_t hash(uint64_t key) {
+  key *= 0x9e3779b97f4a7c15;
+  return (key ^ key >> 32) * 0xd6e8feb86659fd93;
+}
+
+// A slot is one word: the row in its low bits, and above them as much of the key as fits. Where that is not
+// all, a match is confirmed through key_of(row).
+class HashTable {
+ public:
+  static constexpr uint64_t kEmpty = UINT64_MAX;
+
+  // For rows below `rows` and keys below `key_limit`.
+  HashTable(int64_t rows, uint64_t key_limit)
+      : slot_bits_(static_cast<int>(std::bit_width(std::max<uint64_t>(3 * rows, 4)))),
+        row_bits_(static_cast<int>(std::bit_width(static_cast<uint64_t>(rows)))),
+        whole_keys_(std::bit_width(key_limit) + row_bits_ <= 64) {}
+
+  MYOP_INLINE int64_t size() const { return int64_t{1} << slot_bits_; }
+
+  // As many, which the caller sets to kEmpty.
+  void use(uint64_t* slots) { slots_ = slots; }
+
+  // On the CPU it takes one thread. It returns the slot, which row_at() reads once all rows are in.
+  template <class KeyOf>
+  MYOP_INLINE uint32_t insert(uint64_t key, int32_t row, const KeyOf& key_of) const {
+    const uint64_t own = key << row_bits_ | static_cast<uint64_t>(row);
+    for (uint32_t slot = first_slot(key);; slot = next_slot(slot)) {
+#ifdef __CUDA_ARCH__
+      auto* word = reinterpret_cast<unsigned long long*>(slots_ + slot);
+      const uint64_t found = atomicCAS(word, kEmpty, own);
+      if (found != kEmpty && !holds(found, key, key_of)) continue;
+      if (found != kEmpty && own < found) atomicMin(word, own);
+#else
+      if (slots_[slot] != kEmpty && !holds(slots_[slot], key, key_of)) continue;
+      slots_[slot] = std::min(slots_[slot], own);
+#endif
+      return slot;
+    }
+  }
+
+  // Or -1.
+  template <class KeyOf>
+  MYOP_INLINE int32_t find(uint64_t key, const KeyOf& key_of) const {
+    for (uint32_t slot = first_slot(key);; slot = next_slot(slot)) {
+      const uint64_t found = slots_[slot];
+      if (found == kEmpty) return -1;
+      if (holds(found, key, key_of)) return row_in(found);
+    }
+  }
+
+  MYOP_INLINE int32_t row_at(uint32_t slot) const {
+    return row_in(slots_[slot]);
+  }
+
+ private:
+  // Four consecutive keys share 32 bytes, so that the neighbours along an axis cost one access.
+  MYOP_INLINE uint32_t first_slot(uint64_t key) const {
+    const auto slot = static_cast<uint32_t>(hash(key >> 2) >> (64 - slot_bits_));
+    return (slot & ~3U) | ((slot + static_cast<uint32_t>(key)) & 3U);
+  }
+  // The step leaves those four, and is odd so as to reach every slot.
+  MYOP_INLINE uint32_t next_slot(uint32_t slot) const {
+    return (slot + 5) & static_cast<uint32_t>(size() - 1);
+  }
+  MYOP_INLINE int32_t row_in(uint64_t word) const {
+    return static_cast<int32_t>(word & ((1U << row_bits_) - 1));
+  }
+
+  template <class KeyOf>
+  MYOP_INLINE bool holds(uint64_t word, uint64_t key, const KeyOf& key_of) const {
+    return (word ^ key << row_bits_) >> row_bits_ == 0 && (whole_keys_ || key_of(row_in(word)) == key);
+  }
+
+  uint64_t* slots_ = nullptr;
+  int slot_bits_;
+  int row_bits_;
+  bool whole_keys_;
+};
+
+}  // namespace myop::kernels::primitives

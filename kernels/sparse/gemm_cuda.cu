@@ -1,0 +1,11 @@
+#include "kernels/gemm/masked_gemm.cuh"
+#include "kernels/sparse/policies.cuh"
+
+namespace myop::kernels::sparse {
+
+void implicit_gemm(Cuda cuda, const gemm::masked::Problem& problem, const TableGather& gather,
+                   const gemm::Weights& weights, gemm::TensorCores cores) {
+  gemm::masked::implicit_gemm(cuda, problem, gather, weights, cores);
+}
+
+}  // namespace myop::kernels::sparse

@@ -1,0 +1,67 @@
+#include "ops/primitives/segments.h"
+
+#include <ATen/Context.h>
+
+#include "ops/common/pointers.h"
+
+namespace myop::primitives {
+namespace {
+
+kernels::primitives::Segments kernel_segments(Pointers& pointers, const Segments& segments,
+                                              const Tensor& values) {
+  const bool is_table = !segments.offsets.defined();
+  return {.op = segments.kind,
+          .dtype = kernel_dtype(values),
+          .rows = values.size(0),
+          .channels = values.size(1),
+          .count = is_table ? segments.order.size(0) : segments.offsets.size(0) - 1,
+          .positions = segments.order.defined() ? segments.order.numel() : values.size(0),
+          .offsets = pointers.indices(segments.offsets),
+          .order = pointers.indices(segments.order),
+          .size = is_table ? segments.order.size(1) : segments.size};
+}
+
+}  // namespace
+
+SegmentOp reduction_named(const char* op, std::string_view reduce) {
+  if (reduce == "sum") return SegmentOp::kSum;
+  if (reduce == "mean") return SegmentOp::kMean;
+  if (reduce == "max") return SegmentOp::kMax;
+  TORCH_CHECK(reduce == "min", op, R"(: reduce must be "sum", "mean", "max" or "min", got ")", reduce, '"');
+  return SegmentOp::kMin;
+}
+
+void apply_segments(const Segments& segments, const Tensor& values, const Tensor& out) {
+  Pointers pointers;
+  const auto args = kernel_segments(pointers, segments, values);
+  const void* from = pointers.dense(values);
+  launch(segments.op, values.device(), [&](auto backend) {
+    if (args.op == SegmentOp::kPad)
+      return kernels::primitives::segment_pad(backend, args, from, out.mutable_data_ptr());
+    kernels::primitives::segment_reduce(backend, args, from, out.mutable_data_ptr(), nullptr);
+  });
+}
+
+Tensor segments_gradient(const Segments& segments, const Tensor& values, const Tensor& grad) {
+  Pointers pointers;
+  const auto args = kernel_segments(pointers, segments, values);
+  const bool sums = segments.order.defined();
+  Tensor out = new_output(values.sym_sizes(),
+                          values.options().dtype(sums ? accumulator_type(values) : values.scalar_type()));
+  if (sums || !has_elements(grad)) out.zero_();
+  if (args.positions > 0 && has_elements(grad)) {
+    launch(segments.op, values.device(), [&](auto backend) {
+      int32_t* marks = nullptr;
+      if (args.needs_marks()) {
+        marks = backend.workspace.template take<int32_t>(args.count * args.channels);
+        kernels::primitives::segment_reduce(backend, args, pointers.dense(values), nullptr, marks);
+      }
+      kernels::primitives::segment_gradient(backend, args, pointers.dense(grad), marks,
+                                            out.mutable_data_ptr(),
+                                            at::globalContext().deterministicAlgorithms());
+    });
+  }
+  return out.to(values.scalar_type());
+}
+
+}  // namespace myop::primitives
