@@ -78,7 +78,9 @@ Geometry checked_geometry(const Check& check, int dims, const WindowArguments& a
 Grid checked_grid(const Check& check, c10::SymIntArrayRef shape, const c10::SymInt& batch_size) {
   TORCH_CHECK(batch_size >= 0 && batch_size <= kMaxSize, check.op,
               ": batch_size must be from 0 to 2^29, got ", batch_size);
-  return grid_of(check, "shape", C10_AS_INTARRAYREF_SLOW(shape), batch_size.expect_int());
+  c10::SmallVector<int64_t, kAxes> sizes;
+  for (const c10::SymInt& size : shape) sizes.push_back(size.expect_int());
+  return grid_of(check, "shape", sizes, batch_size.expect_int());
 }
 
 Grid output_grid(const Check& check, const Grid& input, const Geometry& geometry) {

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from myop._sparse import sparse_conv, sparse_pool, submanifold_map
+from myop._torch_private import assume
 from myop.nn._sparse_base import Convolution, Sizes, Window
 from myop.nn._sparse_tensor import Level, SparseTensor
 
@@ -14,6 +15,23 @@ class SparseModule(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self._takes_sparse = True  # TorchScript can ask for an attribute, but not for a base class
+
+
+def _known_not_empty(features: Tensor, training: bool) -> Tensor:
+    """torch's BatchNorm asks whether it has rows, which a tracer cannot tell of a number of sites."""
+    if not torch.jit.is_scripting():  # noqa: SIM102, since TorchScript skips only this form
+        if torch.compiler.is_compiling():
+            if not training:
+                return nn.functional.pad(features, [0, 0, 0, 1])
+            assume(features.size(0) > 1)
+    return features
+
+
+def _without_spare_row(features: Tensor, training: bool) -> Tensor:
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if torch.compiler.is_compiling() and not training:
+            return features[:-1]
+    return features
 
 
 class SparseSequential(SparseModule, nn.Sequential):
@@ -27,12 +45,14 @@ class SparseSequential(SparseModule, nn.Sequential):
         for module in self:
             if hasattr(module, "_takes_sparse"):
                 input = module(input)
+            elif hasattr(module, "running_mean"):
+                if module.training and input._padded:
+                    raise ValueError(
+                        "A BatchNorm would count the padding rows. Call eval(), or drop the capacities."
+                    )
+                features = module(_known_not_empty(input.features, module.training))
+                input = input.with_features(_without_spare_row(features, module.training))
             else:
-                if hasattr(module, "running_mean") and input._padded:  # noqa: SIM102, for TorchScript
-                    if module.training:
-                        raise ValueError(
-                            "A BatchNorm would count the padding rows. Call eval(), or drop the capacities."
-                        )
                 input = input.with_features(module(input.features))
         return input
 

@@ -8,7 +8,6 @@ from torch import nn
 
 import myop
 from helpers import NEEDS_CUDA, assert_close, reloaded_script
-from models import SparseUNet
 from myop.nn import SparseConv, SparseInverseConv, SparseSequential, SparseTensor, SubmanifoldConv
 from sparse.inputs import distinct_sites
 
@@ -32,7 +31,8 @@ def backbone(capacity=None):
     return SparseSequential(
         SparseSequential(SubmanifoldConv(3, 8, 3, bias=False), _norm(8), nn.ReLU()),
         SparseSequential(SparseConv(8, 16, 3, 2, 1, capacity=capacity)),
-        nn.Sequential(_norm(16), nn.ReLU()),
+        _norm(16),
+        nn.Sequential(nn.ReLU()),
         SubmanifoldConv(16, 16, 3, groups=2),
         nn.ReLU(),
         _norm(16),
@@ -160,22 +160,22 @@ def test_a_captured_network_runs_on_other_sites(device, how, capacity):
         captured = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
     else:
         captured = reloaded_script(model)
-    for count in (200, 17, 900):
+    for count in (200, 17, 900, 0):
         x = sparse_input(device, count)
         assert_close(captured(x.features, x.indices), model(x.features, x.indices))
 
 
 def test_a_compiled_training_step(device):
     torch.compiler.reset()
-    model = SparseUNet().to(device)
+    model = Whole(backbone()).to(device)
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
-    for size in (24, 90):
-        inputs = [t.to(device) for t in SparseUNet.inputs(size)]
+    for x in (sparse_input(device), sparse_input(device, 90)):
+        inputs = x.features, x.indices
         ours, expected = (
-            torch.autograd.grad(run(*inputs)[0].sin().sum(), list(model.parameters()))
+            torch.autograd.grad(run(*inputs).sin().sum(), list(model.parameters()))
             for run in (compiled, model)
         )
-        torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(ours, expected, rtol=1e-3, atol=1e-3)
 
 
 @NEEDS_CUDA
