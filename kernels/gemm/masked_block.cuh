@@ -7,7 +7,7 @@
 namespace myop::kernels::gemm::masked {
 
 template <int kWarpgroups, int kLaneRows, int kTileColumns, int kTileStages, int kBlocks,
-          bool kOnlyWgmma = true>
+          bool kForWgmma = true>
 struct BlockShape {
   static constexpr int kThreads = kWarpgroups * kWarpgroupSize;
   static constexpr int kWarps = kThreads / kWarpSize;
@@ -15,7 +15,7 @@ struct BlockShape {
   static constexpr int kWarpRows = 8 * kRows;
   static constexpr int kColumns = kTileColumns;
   static constexpr int kBlocksPerSm = kBlocks;
-  static constexpr bool kIsUsed = kHasWgmma || !kOnlyWgmma;
+  static constexpr bool kIsUsed = kHasWgmma == kForWgmma;
 
   template <class T>
   using Loop = Mainloop<T, kThreads, kColumns, kTileStages>;
@@ -101,8 +101,8 @@ void launch_blocks(Cuda cuda, const Problem& problem, const Gather& gather, cons
   const PackedWeights packed = pack_weights(cuda, problem, weights, Layout::kMainloop, Shape::kColumns);
   const auto kernel = masked_block_kernel<T, Shape, Gather>;
   allow_shared_memory(kernel, kSharedBytes);
-  kernel<<<tile_count(problem, packed, Shape::kWarps * Shape::kWarpRows), Shape::kThreads, kSharedBytes,
-           cuda.stream>>>(problem, gather, packed);
+  launch_tiles(cuda, kernel, problem, gather, packed, Shape::kWarps * Shape::kWarpRows, Shape::kThreads,
+               kSharedBytes);
 }
 
 }  // namespace myop::kernels::gemm::masked

@@ -119,8 +119,8 @@ __global__ void __launch_bounds__(kSimtThreads, 3)
 template <class T, int kColumns, class Gather>
 void launch_simt(Cuda cuda, const Problem& problem, const Gather& gather, const Weights& weights) {
   const PackedWeights packed = pack_weights(cuda, problem, weights, Layout::kSimt, kColumns);
-  masked_simt_kernel<T, kColumns>
-      <<<tile_count(problem, packed, kSimtThreads), kSimtThreads, 0, cuda.stream>>>(problem, gather, packed);
+  launch_tiles(cuda, masked_simt_kernel<T, kColumns, Gather>, problem, gather, packed, kSimtThreads,
+               kSimtThreads);
 }
 
 }  // namespace myop::kernels::gemm::masked

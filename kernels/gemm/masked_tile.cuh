@@ -29,6 +29,7 @@ struct Problem {
   const void* bias;      // may be null
   const void* residual;  // like the target, and may be null
   bool relu;
+  TensorCores cores;  // kNone for exact float32 and for float64
   // The policy's int32 entries, aligned. The launch that packs the weights checks them, since an assertion
   // would make ptxas serialise a kernel's wgmma.
   IndexCheckArgs table;
@@ -79,9 +80,14 @@ struct Place {
   }
 };
 
-inline unsigned tile_count(const Problem& problem, const PackedWeights& weights, int tile_rows) {
-  return blocks_for(
-      ceil_div<int64_t>(problem.rows, tile_rows) * weights.column_tiles * problem.channels.groups, 1);
+template <class Gather>
+void launch_tiles(Cuda cuda, void (*kernel)(Problem, Gather, PackedWeights), const Problem& problem,
+                  const Gather& gather, const PackedWeights& weights, int tile_rows, int threads,
+                  int shared_bytes = 0) {
+  const int64_t tiles =
+      ceil_div<int64_t>(problem.rows, tile_rows) * weights.column_tiles * problem.channels.groups;
+  launch_dependent(cuda, problem.cores == TensorCores::kWgmma && !getenv("TUNE_P"), kernel,
+                   blocks_for(tiles, 1), threads, shared_bytes, problem, gather, weights);
 }
 
 // A warp's source rows for 32 taps. The padding spares the writes any bank conflict.
@@ -108,7 +114,11 @@ struct alignas(16) WarpEntries {
       }
     }
     __syncwarp();
-    return ballot(signs >= 0);
+    uint32_t mask = ballot(signs >= 0);
+    // Up to here a block overlaps the launch that packs the weights and checks these entries.
+    ptx::wait_for_prerequisite();
+    ptx::opaque(mask);  // so that no load of either moves above that
+    return mask;
   }
 
   // Each quad has consecutive rows.

@@ -15,15 +15,28 @@ struct alignas(2 * sizeof(A)) TwoColumns {
   A second;
 };
 
-// Each warp has a quarter.
+// For accumulators whose matrices lie row by row, and whose add() is done when it returns.
+template <int kStride>
+struct PlainMatrices {
+  static constexpr int kRowVectors = kStride;
+  static constexpr int kAlignment = sizeof(Vector);
+
+  template <int kPairs>
+  __device__ __forceinline__ static int place(unsigned pair, unsigned vector) {
+    return pair * kRowVectors + vector;
+  }
+  __device__ __forceinline__ static void publish() {}
+  __device__ __forceinline__ static void wait() {}
+};
+
+// Each warp has a quarter. The rows are padded against bank conflicts.
 template <class T, int kSide>
-class MmaAccumulators {
+class MmaAccumulators : public PlainMatrices<kSide / kVectorSize<T> + sizeof(T) / 2> {
   static constexpr bool kFloat = std::is_same_v<T, float>;
   static constexpr int kBlocks = kSide / 32;  // of 16 channels, along a warp's side
 
  public:
-  // Of a row in shared memory, with the padding that avoids bank conflicts.
-  static constexpr int kRowVectors = kSide / kVectorSize<T> + (kFloat ? 2 : 1);
+  using MmaAccumulators::PlainMatrices::kRowVectors;
 
   template <int kPairs>
   __device__ __forceinline__ void add(const Vector* grads, const Vector* sources) {
@@ -97,14 +110,73 @@ class MmaAccumulators {
   float values_[kBlocks][kBlocks][8] = {};
 };
 
+// 128 by 128 in a 16-bit type, on sm_90a. A matrix lies as two of 64 channels, each with the 128-byte
+// swizzle.
+template <class T>
+class WgmmaAccumulators {
+ public:
+  static constexpr int kRowVectors = 2 * kStepChunks;
+  static constexpr int kAlignment = 1024;
+
+  template <int kPairs>
+  __device__ __forceinline__ static int place(unsigned pair, unsigned vector) {
+    return (vector / kStepChunks * kPairs + pair) * kStepChunks + (vector ^ pair) % kStepChunks;
+  }
+
+  // Before the barrier, for what this thread has copied.
+  __device__ __forceinline__ static void publish() { ptx::fence_proxy_async(); }
+
+  template <int kPairs>
+  __device__ __forceinline__ void add(const Vector* grads, const Vector* sources) {
+    // In vectors: the address, the distance between the halves, and that between groups of eight pairs.
+    const auto describe = [](const Vector* matrix) {
+      return (ptx::shared_address(matrix) & 0x3ffff) / 16 | uint64_t{kPairs * kStepChunks} << 16 |
+             uint64_t{8 * kStepChunks} << 32 | uint64_t{1} << 62;
+    };
+    fence_operands();
+    ptx::wgmma_fence();
+    MYOP_UNROLL
+    for (int pair = 0; pair < kPairs; pair += 16) {
+      MYOP_UNROLL
+      for (int half = 0; half < 2; ++half)
+        ptx::wgmma_transposed<T>(values_[half], describe(grads) + (half * kPairs + pair) * kStepChunks,
+                                 describe(sources) + pair * kStepChunks);
+    }
+    ptx::wgmma_commit();
+  }
+
+  __device__ __forceinline__ void wait() {
+    ptx::wgmma_wait_all();
+    fence_operands();
+  }
+
+  template <class Body>
+  __device__ __forceinline__ void for_each(const Body& body) const {
+    MYOP_UNROLL
+    for (int i = 0; i < 128; i += 2) {
+      const float* d = values_[i / 64] + i % 64;
+      body(i / 64 * 64 + 16 * warp_id() + i % 4 * 4 + lane_id() / kQuad,
+           i % 64 / 4 * 8 + lane_id() % kQuad * 2, TwoColumns<float>{d[0], d[1]});
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void fence_operands() {
+    MYOP_UNROLL
+    for (int i = 0; i < 128; ++i) ptx::fence_operand(values_[i / 64][i % 64]);
+  }
+
+  float values_[2][64] = {};
+};
+
 // Without tensor cores. A thread has four rows and two columns of each 32 x 32 square.
 template <class T, int kSide>
-class SimtAccumulators {
+class SimtAccumulators : public PlainMatrices<kSide / kVectorSize<T>> {
   using A = Acc<T>;
   static constexpr int kSpans = kSide / 32;
 
  public:
-  static constexpr int kRowVectors = kSide / kVectorSize<T>;
+  using SimtAccumulators::PlainMatrices::kRowVectors;
 
   template <int kPairs>
   __device__ __forceinline__ void add(const Vector* grads, const Vector* sources) {

@@ -6,7 +6,7 @@
 //   int64_t pairs_before(int tap);     for 0 to the number of taps
 //   List list(int tap);                with these:
 //     int64_t count;
-//     int2 load(int64_t i);            as stored, for any i
+//     const int2* pairs;               as stored
 //     int2 rows(int2 stored);          of the result's gradient and of the source, or -1 for both
 //     const Vector* grad;              [rows, groups, output vectors], padded with zeros
 #pragma once
@@ -22,6 +22,7 @@ struct Problem {
   int input_vectors;     // of a group, in the source
   int output_vectors;    // and in the result's gradient
   const Vector* source;  // [source rows, groups, input vectors]
+  TensorCores cores;     // kNone for exact float32 and for float64
   int splits;            // at least one for each tap
   void* partials;        // [splits, groups, outputs, padded inputs], in the accumulator type
 
@@ -86,6 +87,7 @@ __global__ void reduce_splits_kernel(const Problem problem, const Pairs pairs, c
   const Splits splits(problem, pairs);
   const int end = element < size ? splits.first_of(tap + 1) : 0;
   Pack<A, kWidth> total{};
+  ptx::wait_for_prerequisite();
 #pragma unroll 4
   for (int split = splits.first_of(tap) + lane; split < end; split += 1 << lanes_log2)
     add_scaled(total, A{1},
@@ -115,9 +117,9 @@ void with_splits(Cuda cuda, Problem problem, const Pairs& pairs, const Weights& 
   const int64_t packs = size / kMaxWidth<Acc<T>>;
   const int lanes_log2 = group_size_log2(std::clamp<int64_t>(4096 / packs, 1, 8));
   const unsigned blocks_per_tap = blocks_for(packs << lanes_log2, kBlockSize);
-  reduce_splits_kernel<T>
-      <<<blocks_for(int64_t{blocks_per_tap} * problem.taps, 1), kBlockSize, 0, cuda.stream>>>(
-          problem, pairs, gradient, lanes_log2, blocks_per_tap);
+  launch_dependent(cuda, problem.cores == TensorCores::kWgmma && !getenv("TUNE_P"),
+                   reduce_splits_kernel<T, Pairs>, blocks_for(int64_t{blocks_per_tap} * problem.taps, 1),
+                   kBlockSize, 0, problem, pairs, gradient, lanes_log2, blocks_per_tap);
 }
 
 }  // namespace myop::kernels::gemm::paired

@@ -10,25 +10,37 @@
 
 namespace myop::kernels::gemm::paired {
 
-template <class T, int kTileSide, bool kTensorCores>
+template <class T, int kTileSide, bool kTensorCores, int kVariant>
 struct TileShape {
-  using Accumulators =
+  using Portable =
       std::conditional_t<kTensorCores, MmaAccumulators<T, kTileSide>, SimtAccumulators<T, kTileSide>>;
+  using Accumulators =
+      std::conditional_t<kHasWgmma && kTensorCores && sizeof(T) == 2 && kTileSide == 128 && kVariant != 2,
+                         WgmmaAccumulators<T>, Portable>;
   static constexpr int kSide = kTileSide;
   static constexpr int kVectors = kSide / kVectorSize<T>;
-  static constexpr int kLanes = kVectors % 8 == 0 ? 8 : 4;       // that load one pair
-  static constexpr int kPairs = std::bit_ceil(512U / kVectors);  // of a step, for about 16 KiB
+  static constexpr int kLanes = kVectors % 8 == 0 ? 8 : 4;  // that load one pair
+  static constexpr int kPairs =
+      std::max<int>(std::bit_ceil((kVariant == 1   ? 256U
+                                   : kVariant == 3 ? 1024U
+                                                   : 512U) /
+                                  kVectors),
+                    std::max(kThreads / kLanes, 2 * int{kVectorSize<T>}));  // of a step, for about 16 KiB
   static constexpr int kRounds = kPairs * kLanes / kThreads;
-  static constexpr int kStages = kTensorCores && kSide != 96 ? 4 : 3;
+  static constexpr int kStages = kTensorCores && kSide != 96 && kVariant < 2 ? 4 : 3;
   static constexpr int kMatrixVectors = kPairs * Accumulators::kRowVectors;
-  static constexpr int kSharedBytes = kStages * 2 * kMatrixVectors * sizeof(Vector);
-  static constexpr int kBlocksPerSm = kSide == 96 ? 2 : 3;
+  // The host cannot tell which accumulators the device has. The padding of the one covers the other's
+  // alignment.
+  static constexpr int kSharedBytes = kStages * 2 * kPairs * Portable::kRowVectors * sizeof(Vector);
+  static_assert((kStages * 2 * kMatrixVectors - 1) * sizeof(Vector) + Accumulators::kAlignment <=
+                kSharedBytes);
+  static constexpr int kBlocksPerSm = std::min(220 * 1024 / kSharedBytes, kSide >= 96 ? 3 : 4);
 };
 
 template <class T, class Shape, class Pairs>
 __global__ void __launch_bounds__(kThreads, Shape::kBlocksPerSm)
     pair_wgrad_kernel(const Problem problem, const Pairs pairs, unsigned row_tiles, unsigned column_tiles) {
-  constexpr int kRowVectors = Shape::Accumulators::kRowVectors;
+  using Accumulators = typename Shape::Accumulators;
   const auto groups = static_cast<unsigned>(problem.channels.groups);
   const int row_tile = blockIdx.x / column_tiles % row_tiles;
   const int column_tile = blockIdx.x % column_tiles;
@@ -38,28 +50,34 @@ __global__ void __launch_bounds__(kThreads, Shape::kBlocksPerSm)
   if (share.count == 0) return;
   const auto list = pairs.list(share.tap);
 
-  const int lane = threadIdx.x % Shape::kLanes;
+  const unsigned lane = threadIdx.x % Shape::kLanes;
   const int first_pair = threadIdx.x / Shape::kLanes;
-  int64_t next = int64_t{share.index} * Shape::kPairs + first_pair;
-  int2 stored[Shape::kRounds];
-  const auto fetch_pairs = [&] {
-    MYOP_UNROLL
-    for (int round = 0; round < Shape::kRounds; ++round)
-      stored[round] = list.load(next + round * (kThreads / Shape::kLanes));
-    next += int64_t{share.count} * Shape::kPairs;
+  // The pairs come through shared memory too, and earlier than their rows. Loads return in order, so one into
+  // a register would wait for all the rows that were asked for before it.
+  __shared__ int2 stored[Shape::kStages][Shape::kPairs];
+  const auto copy_pairs = [&](int step) {
+    static_assert(Shape::kPairs <= kThreads);
+    if (threadIdx.x >= Shape::kPairs) return;
+    const int64_t index = (int64_t{step} * share.count + share.index) * Shape::kPairs + threadIdx.x;
+    int2* to = &stored[step % Shape::kStages][threadIdx.x];
+    if (index < list.count) return __pipeline_memcpy_async(to, list.pairs + index, sizeof(int2));
+    *to = {-1, -1};
   };
-  const auto copy_row = [&](Vector* to, const Vector* array, int32_t row, int vectors, int tile) {
+  const auto copy_row = [&](Vector* to, int pair, const Vector* array, int32_t row, int vectors, int tile) {
     const int first = tile * Shape::kVectors + lane;
     const Vector* from =
         array + uint64_t{groups * vectors} * static_cast<uint32_t>(max(row, 0)) + group * vectors + first;
     MYOP_UNROLL
     for (int i = 0; i < Shape::kVectors; i += Shape::kLanes) {
       const bool wanted = row >= 0 && first + i < vectors;
-      ptx::cp_async_or_zero(to + i, wanted ? from + i : array, wanted);
+      ptx::cp_async_or_zero(to + Accumulators::template place<Shape::kPairs>(pair, lane + i),
+                            wanted ? from + i : array, wanted);
     }
   };
-  const auto matrix = [](int stage, int which) {
-    return shared_array<Vector>() + (2 * stage + which) * Shape::kMatrixVectors;
+  Vector* const matrices = shared_array<Vector>() + -ptx::shared_address(shared_array<Vector>()) %
+                                                        Accumulators::kAlignment / sizeof(Vector);
+  const auto matrix = [&](unsigned stage, int which) {
+    return matrices + (2 * stage + which) * Shape::kMatrixVectors;
   };
   const auto steps = static_cast<int>(
       (ceil_div<int64_t>(list.count, Shape::kPairs) + share.count - 1 - share.index) / share.count);
@@ -67,29 +85,37 @@ __global__ void __launch_bounds__(kThreads, Shape::kBlocksPerSm)
     if (step < steps) {
       MYOP_UNROLL
       for (int round = 0; round < Shape::kRounds; ++round) {
-        const int2 rows = list.rows(stored[round]);
-        const int offset = (first_pair + round * (kThreads / Shape::kLanes)) * kRowVectors + lane;
-        copy_row(matrix(step % Shape::kStages, 0) + offset, list.grad, rows.x, problem.output_vectors,
-                 row_tile);
-        copy_row(matrix(step % Shape::kStages, 1) + offset, problem.source, rows.y, problem.input_vectors,
+        const int pair = first_pair + round * (kThreads / Shape::kLanes);
+        const int2 rows = list.rows(stored[step % Shape::kStages][pair]);
+        copy_row(matrix(step % Shape::kStages, 0), pair, list.grad, rows.x, problem.output_vectors, row_tile);
+        copy_row(matrix(step % Shape::kStages, 1), pair, problem.source, rows.y, problem.input_vectors,
                  column_tile);
       }
-      fetch_pairs();
+      copy_pairs(step + Shape::kStages - 1);
     }
     __pipeline_commit();
   };
 
-  typename Shape::Accumulators acc;
-  fetch_pairs();
+  Accumulators acc;
+  for (int step = 0; step < Shape::kStages - 1; ++step) copy_pairs(step);
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
   MYOP_KEEP_LOOP
-  for (int step = 1 - Shape::kStages; step < steps; ++step) {
+  for (int step = 0; step < Shape::kStages - 1; ++step) __syncthreads(), load(step);
+  MYOP_KEEP_LOOP
+  for (int step = 0; step < steps; ++step) {
     __pipeline_wait_prior(Shape::kStages - 2);
+    acc.publish();
     __syncthreads();
-    load(step + Shape::kStages - 1);
-    if (step >= 0)
-      acc.template add<Shape::kPairs>(matrix(step % Shape::kStages, 0), matrix(step % Shape::kStages, 1));
+    // wgmma runs while the copies are issued.
+    constexpr bool kAsync = std::is_same_v<Accumulators, WgmmaAccumulators<T>>;
+    if constexpr (!kAsync) load(step + Shape::kStages - 1);
+    acc.template add<Shape::kPairs>(matrix(step % Shape::kStages, 0), matrix(step % Shape::kStages, 1));
+    if constexpr (kAsync) load(step + Shape::kStages - 1);
+    acc.wait();
   }
 
+  ptx::launch_dependents();
   const int inputs = problem.input_vectors * kVectorSize<T>;
   const int rows_left = static_cast<int>(problem.channels.outputs) - row_tile * Shape::kSide;
   const int columns_left = inputs - column_tile * Shape::kSide;
@@ -102,9 +128,16 @@ __global__ void __launch_bounds__(kThreads, Shape::kBlocksPerSm)
   });
 }
 
-template <class T, int kSide, bool kTensorCores, class Pairs>
+template <class T, int kSide, bool kTensorCores, int kVariant = 0, class Pairs>
 void launch_tiles(Cuda cuda, Problem problem, const Pairs& pairs, const Weights& gradient, int64_t rows) {
-  using Shape = TileShape<T, kSide, kTensorCores>;
+  if constexpr (kVariant == 0 && kTensorCores && !std::is_same_v<T, BFloat16>) {  // TUNE
+    const int v = getenv("TUNE_V") ? atoi(getenv("TUNE_V")) : 0;
+    if (v == 1) return launch_tiles<T, kSide, true, 1>(cuda, problem, pairs, gradient, rows);
+    if (v == 2) return launch_tiles<T, kSide, true, 2>(cuda, problem, pairs, gradient, rows);
+    if constexpr (kSide >= 64)
+      if (v == 3) return launch_tiles<T, kSide, true, 3>(cuda, problem, pairs, gradient, rows);
+  }
+  using Shape = TileShape<T, kSide, kTensorCores, kVariant>;
   const unsigned row_tiles = blocks_for(problem.channels.outputs, kSide);
   const unsigned column_tiles = blocks_for(problem.channels.inputs, kSide);
   const int64_t tiles = problem.channels.groups * row_tiles * column_tiles;
@@ -134,8 +167,8 @@ inline int choose_side(const Channels& channels, std::initializer_list<int> side
 // The problem's splits and partials are set here. `rows` is about as many as a tap has pairs at most.
 template <class Pairs>
 void weight_gradient(Cuda cuda, const Problem& problem, const Pairs& pairs, const Weights& gradient,
-                     int64_t rows, TensorCores cores) {
-  if (cores != TensorCores::kNone) {
+                     int64_t rows) {
+  if (problem.cores != TensorCores::kNone) {
     return dispatch_tensor_core_type(problem.dtype, [&]<class T>() {
       const int side = choose_side(problem.channels, {32, 64, 96, 128});
       if (side == 32) return launch_tiles<T, 32, true>(cuda, problem, pairs, gradient, rows);

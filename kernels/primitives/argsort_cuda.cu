@@ -37,16 +37,31 @@ __device__ __forceinline__ void scan_counts(int32_t (&counts)[kWarps][kThreads],
   histograms[blockIdx.x * kThreads + digit] = in_block;
   cooperative_groups::this_grid().sync();
 
-  int32_t total = 0;
-  int32_t before = 0;
-  if (digit < digits) {
-#pragma unroll 16
-    for (unsigned block = 0; block < gridDim.x; ++block) {
-      const int32_t count = __ldcg(histograms + block * kThreads + digit);
-      total += count;
-      before += block < blockIdx.x ? count : 0;
+  // Each quarter of the threads sums a quarter of the blocks, four digits to a thread.
+  constexpr int kPart = kThreads / 4;
+  __shared__ int4 sums[4][kPart];
+  int4 all{};
+  int4 earlier{};
+  if (4 * (threadIdx.x % kPart) < digits) {
+#pragma unroll 12
+    for (unsigned block = threadIdx.x / kPart; block < gridDim.x; block += 4) {
+      const int4 four =
+          __ldcg(reinterpret_cast<const int4*>(histograms) + block * kPart + threadIdx.x % kPart);
+      all = {all.x + four.x, all.y + four.y, all.z + four.z, all.w + four.w};
+      if (block < blockIdx.x) earlier = all;
     }
   }
+  const auto sum_of_parts = [&](int4 own) {
+    __syncthreads();
+    sums[threadIdx.x / kPart][threadIdx.x % kPart] = own;
+    __syncthreads();
+    int32_t sum = 0;
+    MYOP_UNROLL
+    for (const int4* part : sums) sum += reinterpret_cast<const int32_t*>(part)[digit];
+    return sum;
+  };
+  const int32_t total = sum_of_parts(all);
+  const int32_t before = sum_of_parts(earlier);
   const int32_t start = block_scan(total).start + before;
   MYOP_UNROLL
   for (int warp = 0; warp < kWarps; ++warp) counts[warp][digit] += start;
@@ -115,13 +130,14 @@ Key* argsort(Cuda cuda, Key* keys, int64_t count, const uint32_t* actual, int ke
   const int64_t blocks =
       std::clamp<int64_t>(ceil_div<int64_t>(count, kKeysInFlight * kThreads), 1, multiprocessors());
   // One allocation, since each costs the host a part of this kernel's time.
-  const int64_t words = blocks * kThreads + (order == nullptr ? 0 : count);
-  Key* spare = cuda.workspace.take<Key>(count + ceil_div<int64_t>(words * sizeof(int32_t), sizeof(Key)));
-  auto* histograms = reinterpret_cast<int32_t*>(spare + count);
+  constexpr int64_t kKeyWords = sizeof(Key) / sizeof(int32_t);
+  auto* histograms =
+      cuda.workspace.take<int32_t>(blocks * kThreads + count * (kKeyWords + (order == nullptr ? 0 : 1)));
+  auto* spare = reinterpret_cast<Key*>(histograms + blocks * kThreads);
   Job<Key> job{keys,
                spare,
                order,
-               order == nullptr ? nullptr : histograms + blocks * kThreads,
+               order == nullptr ? nullptr : reinterpret_cast<int32_t*>(spare + count),
                histograms,
                actual,
                static_cast<uint32_t>(count),

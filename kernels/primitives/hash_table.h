@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 
@@ -23,7 +24,7 @@ class HashTable {
 
   // For rows below `rows` and keys below `key_limit`.
   HashTable(int64_t rows, uint64_t key_limit)
-      : slot_bits_(static_cast<int>(std::bit_width(std::max<uint64_t>(3 * rows, 4)))),
+      : slot_bits_(static_cast<int>(std::bit_width(std::clamp<uint64_t>(4 * rows, 4, UINT32_MAX)))),
         row_bits_(static_cast<int>(std::bit_width(static_cast<uint64_t>(rows)))),
         whole_keys_(std::bit_width(key_limit) + row_bits_ <= 64) {}
 
@@ -58,6 +59,33 @@ class HashTable {
       if (found == kEmpty) return -1;
       if (holds(found, key, key_of)) return row_in(found);
     }
+  }
+
+  // The same for several keys, whose probes overlap. It sets rows[i] if bit i of `pending` is set and the key
+  // is there.
+  template <size_t kCount, class KeyOf>
+  MYOP_INLINE void find(const std::array<uint64_t, kCount>& keys, uint32_t pending, const KeyOf& key_of,
+                        std::array<int32_t, kCount>& rows) const {
+    std::array<uint32_t, kCount> slots;
+    MYOP_UNROLL
+    for (size_t i = 0; i < kCount; ++i) slots[i] = first_slot(keys[i]);
+    while (pending != 0) {
+      std::array<uint64_t, kCount> found;
+      MYOP_UNROLL
+      for (size_t i = 0; i < kCount; ++i) found[i] = (pending >> i & 1) != 0 ? slots_[slots[i]] : kEmpty;
+      MYOP_UNROLL
+      for (size_t i = 0; i < kCount; ++i) {
+        const bool hit = found[i] != kEmpty && holds(found[i], keys[i], key_of);
+        if (hit) rows[i] = row_in(found[i]);
+        if (hit || found[i] == kEmpty) pending &= ~(1U << i);
+        slots[i] = next_slot(slots[i]);
+      }
+    }
+  }
+
+  // If so, key_of is never called.
+  bool has_whole_keys() const {
+    return whole_keys_;
   }
 
   MYOP_INLINE int32_t row_at(uint32_t slot) const {

@@ -51,11 +51,13 @@ void run_pass(Cuda cuda, const Layer& layer, const Pass& pass, const Source& sou
       kPaddingRow,
       pass.source_rows,
       false};
-  const gemm::masked::Problem problem{layer.dtype, pass.channels, pass.rows,         pass.taps,     vectors,
-                                      out,         epilogue.bias, epilogue.residual, epilogue.relu, table};
+  const gemm::masked::Problem problem{
+      layer.dtype, pass.channels, pass.rows,         pass.taps,     vectors,
+      out,         epilogue.bias, epilogue.residual, epilogue.relu, cores_for(cuda, layer),
+      table};
   const TableGather gather(pass, source);
   if (layer.is_depthwise()) return depthwise(cuda, problem, gather, pass.weights);
-  implicit_gemm(cuda, problem, gather, pass.weights, cores_for(cuda, layer));
+  implicit_gemm(cuda, problem, gather, pass.weights);
 }
 
 }  // namespace
@@ -79,12 +81,13 @@ void convolve_backward(Cuda cuda, const Layer& layer, const Gradients& gradients
   if (gradients.weight == nullptr) return;
 
   const PaddedRows features(cuda, layer, layer.features, layer.source_rows(), layer.channels.inputs);
-  const gemm::paired::Problem problem{layer.dtype,      layer.channels, pass.taps,
-                                      features.vectors, grad.vectors,   features.data};
+  const gemm::paired::Problem problem{layer.dtype,           layer.channels, pass.taps,
+                                      features.vectors,      grad.vectors,   features.data,
+                                      cores_for(cuda, layer)};
   const PairLists pairs{layer.map, layer.inverse, source};
   if (layer.is_depthwise())
     return depthwise_weight_gradient(cuda, problem, pairs, layer.strides_of(gradients.weight));
-  weight_gradient(cuda, problem, pairs, layer.strides_of(gradients.weight), cores_for(cuda, layer));
+  weight_gradient(cuda, problem, pairs, layer.strides_of(gradients.weight));
 }
 
 }  // namespace myop::kernels::sparse

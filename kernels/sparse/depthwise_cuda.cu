@@ -63,7 +63,7 @@ __global__ void depthwise_wgrad_kernel(const gemm::paired::Problem problem, cons
 #pragma unroll 4
   for (int64_t i = int64_t{share.index} * kStepPairs + threadIdx.x / kLanes; i < list.count;
        i += int64_t{share.count} * kStepPairs) {
-    const int2 rows = list.rows(list.load(i));
+    const int2 rows = list.rows(__ldg(list.pairs + i));
     const bool wanted = rows.x >= 0 && channel < padded;
     const auto grads =
         load_pack_if<kWidth>(wanted, reinterpret_cast<const T*>(list.grad), rows.x * padded + channel);

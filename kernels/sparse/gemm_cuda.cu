@@ -4,8 +4,8 @@
 namespace myop::kernels::sparse {
 
 void implicit_gemm(Cuda cuda, const gemm::masked::Problem& problem, const TableGather& gather,
-                   const gemm::Weights& weights, gemm::TensorCores cores) {
-  gemm::masked::implicit_gemm(cuda, problem, gather, weights, cores);
+                   const gemm::Weights& weights) {
+  gemm::masked::implicit_gemm(cuda, problem, gather, weights);
 }
 
 }  // namespace myop::kernels::sparse

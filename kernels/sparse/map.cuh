@@ -60,15 +60,4 @@ class TapMask {
   std::array<uint8_t, kMaxBits> bits_{};
 };
 
-// A warp takes this many rows of a table, with a tap in each lane.
-constexpr int kRowsPerWarp = 8;
-
-inline unsigned blocks_for_rows(int64_t rows) {
-  return blocks_for(rows, kBlockSize / kWarpSize * kRowsPerWarp);
-}
-
-__device__ __forceinline__ int64_t first_row_of_warp() {
-  return global_thread() / kWarpSize * kRowsPerWarp;
-}
-
 }  // namespace myop::kernels::sparse

@@ -81,16 +81,13 @@ struct PairLists {
   Source grad;
 
   struct List {
-    const Pair* pairs;
+    const int2* pairs;
     int64_t count;
     const Vector* grad;
     uint32_t outputs;
     uint32_t inputs;
     bool swapped;
 
-    __device__ __forceinline__ int2 load(int64_t i) const {
-      return i < count ? __ldg(reinterpret_cast<const int2*>(pairs) + i) : int2{-1, -1};
-    }
     __device__ __forceinline__ int2 rows(int2 pair) const {
       if (static_cast<uint32_t>(pair.x) >= outputs || static_cast<uint32_t>(pair.y) >= inputs)
         return {-1, -1};
@@ -111,7 +108,7 @@ struct PairLists {
     const ListOfTap which(map, inverse, tap);
     const int64_t begin = offset(which.list);
     const bool merged = grad.has_repeats() && !(map.submanifold && tap == map.taps / 2);
-    return {map.pairs + begin,
+    return {reinterpret_cast<const int2*>(map.pairs) + begin,
             max(offset(which.list + 1) - begin, int64_t{0}),
             merged ? grad.merged : grad.own,
             static_cast<uint32_t>(map.outputs),
@@ -131,8 +128,8 @@ void depthwise(Cuda cuda, const gemm::masked::Problem& problem, const TableGathe
 void depthwise_weight_gradient(Cuda cuda, const gemm::paired::Problem& problem, const PairLists& pairs,
                                const gemm::Weights& gradient);
 void weight_gradient(Cuda cuda, const gemm::paired::Problem& problem, const PairLists& pairs,
-                     const gemm::Weights& gradient, gemm::TensorCores cores);
+                     const gemm::Weights& gradient);
 void implicit_gemm(Cuda cuda, const gemm::masked::Problem& problem, const TableGather& gather,
-                   const gemm::Weights& weights, gemm::TensorCores cores);
+                   const gemm::Weights& weights);
 
 }  // namespace myop::kernels::sparse

@@ -76,6 +76,7 @@ struct Outputs {
   const uint64_t* keys;  // sorted
   const uint32_t* count;
   HashTable table;
+  uint32_t* masks;  // of their taps, and then their sort keys
 
   __device__ __forceinline__ uint64_t operator()(int32_t row) const { return keys[row]; }
 };
@@ -83,10 +84,13 @@ struct Outputs {
 // Sets the block's rows of a table to kNoNeighbor, or to kPaddingRow where the row's thread says so.
 __device__ __forceinline__ void clear_rows(int32_t* table, int64_t rows, int taps, bool padding) {
   const int64_t first = int64_t{blockIdx.x} * kBlockSize;
-  const int64_t entries = min(rows - first, int64_t{kBlockSize}) * taps;
+  const auto entries = static_cast<int>(min(rows - first, int64_t{kBlockSize}) * taps);
   const bool any_real = __syncthreads_or(!padding);
-  for (int64_t i = threadIdx.x; i < entries; i += kBlockSize)
-    table[first * taps + i] = any_real ? kNoNeighbor : kPaddingRow;
+  const int32_t value = any_real ? kNoNeighbor : kPaddingRow;
+  int32_t* to = table + first * taps;
+  for (int i = threadIdx.x; i < entries / 4; i += kBlockSize)
+    reinterpret_cast<int4*>(to)[i] = {value, value, value, value};
+  if (threadIdx.x < entries % 4) to[entries - 1 - threadIdx.x] = value;
   __syncthreads();
   if (!any_real || !padding || global_thread() >= rows) return;
   for (int tap = 0; tap < taps; ++tap) table[global_thread() * taps + tap] = kPaddingRow;
@@ -98,13 +102,14 @@ __global__ void start_outputs_kernel(const Grid grid, const Outputs outputs, con
   if (real) outputs.table.insert(outputs.keys[row], static_cast<int32_t>(row), outputs);
   if (row < results.map.outputs)
     grid.store(real ? grid.site(outputs.keys[row]) : Site{Site::kPadding, {}}, results.indices, row);
+  if (row < results.map.outputs) outputs.masks[row] = 0;
   if (row == 0) *results.map.repeats = 0;
   clear_rows(results.map.neighbors, results.map.outputs, results.map.taps, !real);
 }
 
 // Away from the borders an input's first tap tells all of its taps, so that is its sort key.
 __global__ void link_inputs_kernel(const Layer layer, const Outputs outputs, const KernelMap map,
-                                   uint32_t* first_taps) {
+                                   const __grid_constant__ TapMask tap_mask, uint32_t* first_taps) {
   const int64_t row = global_thread();
   const Site site = row < map.inputs ? layer.sites[row] : Site{Site::kPadding, {}};
   clear_rows(map.reverse, map.inputs, map.taps, site.batch < 0);
@@ -117,13 +122,14 @@ __global__ void link_inputs_kernel(const Layer layer, const Outputs outputs, con
       // Without its sign, kNoNeighbor is the greatest number.
       atomicMin(reinterpret_cast<uint32_t*>(map.neighbors) + int64_t{output} * map.taps + tap,
                 static_cast<uint32_t>(row));
+      atomicOr(outputs.masks + output, tap_mask.bit(tap));
       first_tap = min(first_tap, tap);
     });
   }
   first_taps[row] = first_tap;
 }
 
-// A thread for each input, and a warp for some outputs.
+// A thread for each input, and for each output.
 __global__ void finish_rows_kernel(const KernelMap map, const __grid_constant__ TapMask tap_mask,
                                    const uint32_t* first_taps, uint32_t* sort_keys) {
   if (const int64_t input = global_thread(); input < map.inputs) {
@@ -134,22 +140,8 @@ __global__ void finish_rows_kernel(const KernelMap map, const __grid_constant__ 
     map.lowest[input] = lowest;
     if (lowest != input) *map.repeats = 1;
   }
-  const int64_t first = first_row_of_warp();
-  uint32_t masks[kRowsPerWarp] = {};
-  for (int tap = lane_id(); tap < map.taps; tap += kWarpSize) {
-    const uint32_t bit = tap_mask.bit(tap);
-    MYOP_UNROLL
-    for (int i = 0; i < kRowsPerWarp; ++i)
-      masks[i] |= first + i < map.outputs && map.neighbors[(first + i) * map.taps + tap] >= 0 ? bit : 0;
-  }
-  uint32_t own_mask = 0;
-  MYOP_UNROLL
-  for (int i = 0; i < kRowsPerWarp; ++i) {
-    const uint32_t mask = warp_or(masks[i]);
-    if (lane_id() == i) own_mask = mask;
-  }
-  if (lane_id() < kRowsPerWarp && first + lane_id() < map.outputs)
-    sort_keys[first + lane_id()] = tap_mask.sort_key(own_mask);
+  if (global_thread() < map.outputs)
+    sort_keys[global_thread()] = tap_mask.sort_key(sort_keys[global_thread()]);
 }
 
 int bits_of(uint64_t greatest) {
@@ -179,14 +171,14 @@ void strided_map(Cuda cuda, const StridedMapArgs& args) {
   Outputs outputs{primitives::argsort(cuda, keys, rows, set.listed, bits_of(args.grid.cells()), nullptr),
                   set.listed, HashTable(rows, args.grid.cells())};
   uint32_t* first_taps = take_table(cuda, outputs.table, inputs + rows);
-  uint32_t* sort_keys = first_taps + inputs;
+  outputs.masks = first_taps + inputs;
   const TapMask tap_mask(args.window);
   start_outputs_kernel<<<blocks_for(rows + 1, kBlockSize), kBlockSize, 0, cuda.stream>>>(args.grid, outputs,
                                                                                          results);
-  link_inputs_kernel<<<input_blocks, kBlockSize, 0, cuda.stream>>>(layer, outputs, map, first_taps);
-  finish_rows_kernel<<<std::max(input_blocks, blocks_for_rows(rows)), kBlockSize, 0, cuda.stream>>>(
-      map, tap_mask, first_taps, sort_keys);
-  primitives::argsort(cuda, sort_keys, rows, nullptr, tap_mask.bits(), map.order);
+  link_inputs_kernel<<<input_blocks, kBlockSize, 0, cuda.stream>>>(layer, outputs, map, tap_mask, first_taps);
+  finish_rows_kernel<<<std::max(input_blocks, blocks_for(rows, kBlockSize)), kBlockSize, 0, cuda.stream>>>(
+      map, tap_mask, first_taps, outputs.masks);
+  primitives::argsort(cuda, outputs.masks, rows, nullptr, tap_mask.bits(), map.order);
   primitives::argsort(cuda, first_taps, inputs, nullptr, bits_of(map.taps), map.reverse_order);
 }
 

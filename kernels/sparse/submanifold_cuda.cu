@@ -21,34 +21,61 @@ __global__ void insert_sites_kernel(const __grid_constant__ Sites sites, const H
   if (site.batch >= 0) table.insert(sites.grid.key(site), static_cast<int32_t>(row), KeyOfRow{sites});
 }
 
-__global__ void find_neighbors_kernel(const __grid_constant__ Sites sites, const Window window,
-                                      const HashTable table, const __grid_constant__ TapMask tap_mask,
-                                      const KernelMap map, uint32_t* sort_keys) {
-  const int64_t first = first_row_of_warp();
-  if (first >= sites.count) return;
-  const int rows = static_cast<int>(min(sites.count - first, int64_t{kRowsPerWarp}));
-  const Site own = sites[first + min(lane_id(), rows - 1)];
+constexpr int kRowsPerWarp = 16;
+constexpr int kRowsAtOnce = 4;
+
+// A warp takes some rows, with a tap in each lane.
+template <bool kWholeKeys>
+__global__ void __launch_bounds__(kBlockSize, 4)
+    find_neighbors_kernel(const __grid_constant__ Sites sites, const Window window, const HashTable table,
+                          const __grid_constant__ TapMask tap_mask, const KernelMap map,
+                          uint32_t* sort_keys) {
+  if (global_thread() / kWarpSize * kRowsPerWarp >= sites.count) return;
+  const auto first = static_cast<int32_t>(global_thread() / kWarpSize * kRowsPerWarp);
+  const int rows = min(static_cast<int32_t>(sites.count) - first, kRowsPerWarp);
+  const Site own = lane_id() < rows ? sites[first + lane_id()] : Site{Site::kPadding, {}};
   const uint64_t own_key = sites.grid.key(own);
+  const uint32_t real = ballot(own.batch >= 0);
+  const auto key_of = [&](int32_t row) { return kWholeKeys ? 0 : KeyOfRow{sites}(row); };
+  // Most sites have their whole window on the grid.
+  bool inner = true;
+  MYOP_UNROLL
+  for (int axis = 0; axis < kAxes; ++axis) {
+    const int32_t reach = window.size[axis] / 2 * window.dilation[axis];
+    inner &= own.at[axis] >= reach && own.at[axis] + reach < sites.grid.shape[axis];
+  }
+  const uint32_t near_edge = ballot(!inner) & real;
+
   uint32_t own_mask = 0;
-  for (int first_tap = 0; first_tap < map.taps; first_tap += kWarpSize) {
-    const int tap = first_tap + lane_id();
+  for (int tap = lane_id(); tap - lane_id() < map.taps; tap += kWarpSize) {
     const Coordinates offset = window.offset(tap);
     const uint64_t key_offset = sites.grid.key({0, offset});
     const uint32_t bit = tap_mask.bit(tap);
-    for (int i = 0; i < rows; ++i) {
-      const Site site = shuffle(own, i);
-      const uint64_t key = shuffle(own_key, i) + key_offset;
-      const auto row = static_cast<int32_t>(first + i);
-      int32_t entry = site.batch < 0 ? kPaddingRow : kNoNeighbor;
-      if (tap < map.taps && site.batch >= 0 && stays_inside(site, offset, sites.grid))
-        entry = table.find(key, KeyOfRow{sites});
-      if (tap == map.taps / 2) {
-        map.lowest[row] = entry < 0 ? row : entry;
-        if (entry >= 0 && entry != row) *map.repeats = 1, entry = row;
+    uint32_t wanted = tap < map.taps ? real : 0;
+    for (uint32_t rest = near_edge; rest != 0; rest &= rest - 1) {
+      if (!stays_inside(shuffle(own, lowest_bit(rest)), offset, sites.grid))
+        wanted &= ~(1U << lowest_bit(rest));
+    }
+    for (int done = 0; done < rows; done += kRowsAtOnce) {
+      std::array<uint64_t, kRowsAtOnce> keys;
+      std::array<int32_t, kRowsAtOnce> entries;
+      MYOP_UNROLL
+      for (int i = 0; i < kRowsAtOnce; ++i) {
+        keys[i] = shuffle(own_key, done + i) + key_offset;
+        entries[i] = (real >> (done + i) & 1) != 0 ? kNoNeighbor : kPaddingRow;
       }
-      if (tap < map.taps) map.neighbors[int64_t{row} * map.taps + tap] = entry;
-      const uint32_t mask = warp_or(entry >= 0 ? bit : 0);
-      if (lane_id() == i) own_mask |= mask;
+      table.find(keys, wanted >> done & ((1U << kRowsAtOnce) - 1), key_of, entries);
+      MYOP_UNROLL
+      for (int i = 0; i < kRowsAtOnce; ++i) {
+        const int32_t row = first + done + i;
+        if (done + i < rows && tap == map.taps / 2) {
+          map.lowest[row] = entries[i] < 0 ? row : entries[i];
+          if (entries[i] >= 0 && entries[i] != row) *map.repeats = 1, entries[i] = row;
+        }
+        if (done + i < rows && tap < map.taps) map.neighbors[int64_t{row} * map.taps + tap] = entries[i];
+        const uint32_t mask = warp_or(entries[i] >= 0 ? bit : 0);
+        if (lane_id() == done + i) own_mask |= mask;
+      }
     }
   }
   if (lane_id() < rows) sort_keys[first + lane_id()] = tap_mask.sort_key(own_mask);
@@ -62,8 +89,10 @@ void submanifold_map(Cuda cuda, const Sites& sites, const Window& window, const 
   const TapMask tap_mask(window);
   insert_sites_kernel<<<blocks_for(sites.count + 1, kBlockSize), kBlockSize, 0, cuda.stream>>>(sites, table,
                                                                                                map.repeats);
-  find_neighbors_kernel<<<blocks_for_rows(sites.count + 1), kBlockSize, 0, cuda.stream>>>(
-      sites, window, table, tap_mask, map, sort_keys);
+  const auto find_neighbors =
+      table.has_whole_keys() ? find_neighbors_kernel<true> : find_neighbors_kernel<false>;
+  find_neighbors<<<blocks_for(sites.count + 1, kBlockSize / kWarpSize * kRowsPerWarp), kBlockSize, 0,
+                   cuda.stream>>>(sites, window, table, tap_mask, map, sort_keys);
   primitives::argsort(cuda, sort_keys, sites.count, nullptr, tap_mask.bits(), map.order);
 }
 

@@ -7,6 +7,7 @@
 #include <climits>
 #include <cstdint>
 #include <stdexcept>
+#include <type_traits>
 
 #include "kernels/common/cuda/error.cuh"
 #include "kernels/common/inline.h"
@@ -52,6 +53,18 @@ void launch_cooperative(Cuda cuda, void (*kernel)(Args), int64_t blocks, int thr
   void* parameter = &args;
   check(cudaLaunchCooperativeKernel(kernel, static_cast<unsigned>(blocks), threads, &parameter, 0,
                                     cuda.stream));
+}
+
+// If `early`, the kernel may start while the last one runs, and must call ptx::wait_for_prerequisite(). That
+// does nothing in code for GPUs before sm_90, even on a later one, so `early` must then be false.
+template <class... Args>
+void launch_dependent(Cuda cuda, bool early, void (*kernel)(Args...), unsigned blocks, int threads,
+                      int shared_bytes, std::type_identity_t<Args>... args) {
+  cudaLaunchAttribute attribute{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), static_cast<size_t>(shared_bytes),
+                                  cuda.stream,  &attribute,    early ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, kernel, args...));
 }
 
 // Waits for the stream.

@@ -209,6 +209,22 @@ __device__ __forceinline__ void bulk_store(void* to, uint32_t from, int bytes) {
       : "memory");
 }
 
+// Programmatic dependent launch (sm_90 and later; see launch_dependent)
+
+// Lets the next kernel start.
+__device__ __forceinline__ void launch_dependents() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Until the last kernel has ended.
+__device__ __forceinline__ void wait_for_prerequisite() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // Tensor cores. T is Half, BFloat16, or float for TF32, and the accumulators are float.
 
 // 16 rows by 8 columns by 32 bytes of K (sm_80 and later). Rows 0 to 7 accumulate in `top`, and take a.x and
@@ -274,12 +290,30 @@ __device__ __forceinline__ void wgmma(float* d, uint4 a, uint64_t b) {
   }
 #undef MYOP_WGMMA
 #undef MYOP_OPERANDS
+}
+
+// 64 rows by 128 columns by 16 of K in a 16-bit type, where both operands lie in shared memory with K as
+// their rows.
+template <class T>
+__device__ __forceinline__ void wgmma_transposed(float* d, uint64_t a, uint64_t b) {
+#define MYOP_WGMMA(types)                                                                                \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." types " {" MYOP_FIRST_32 ", " MYOP_NEXT_32 \
+               "}, %64, %65, 1, 1, 1, 1, 1;"                                                             \
+               : MYOP_16(0), MYOP_16(16), MYOP_16(32), MYOP_16(48)                                       \
+               : "l"(a), "l"(b))
+  if constexpr (std::is_same_v<T, Half>) {
+    MYOP_WGMMA("f16.f16");
+  } else {
+    MYOP_WGMMA("bf16.bf16");
+  }
+#undef MYOP_WGMMA
+}
+
 #undef MYOP_NEXT_32
 #undef MYOP_FIRST_32
 #undef MYOP_FIRST_16
 #undef MYOP_16
 #undef MYOP_4
-}
 
 __device__ __forceinline__ void wgmma_fence() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
