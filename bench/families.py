@@ -4,7 +4,19 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from bench import attention, boxes, depth, hash_grid, image, interpolate, overhead, points, pointwise, render
+from bench import (
+    attention,
+    boxes,
+    depth,
+    hash_grid,
+    image,
+    interpolate,
+    overhead,
+    points,
+    pointwise,
+    render,
+    sparse,
+)
 from bench.rows import Row
 
 Family = Callable[[torch.device, float], Iterator[Row]]
@@ -19,5 +31,6 @@ FAMILIES: dict[str, Family] = {
     "interpolate": interpolate.rows,
     "pointwise": pointwise.rows,
     "render": render.rows,
+    "sparse": sparse.rows,
     "overhead": overhead.rows,
 }

@@ -25,12 +25,14 @@ class Growth:
 
     @property
     def of_memory(self) -> float:
-        return self.peak_mib[1] / self.peak_mib[0]
+        return (
+            self.peak_mib[1] / self.peak_mib[0] if self.peak_mib[0] else 1
+        )  # a CUDA graph allocates nothing
 
 
 def _costs(row: Row, device: torch.device) -> tuple[float, float]:
     row.ours()
-    return timing.median_ms(row.ours, device), timing.peak_bytes(row.ours, device) / 2**20
+    return timing.median_ms(row.ours, device, row.wall), timing.peak_bytes(row.ours, device) / 2**20
 
 
 def measure(family: Family, device: torch.device, wanted: Callable[[Row], bool]) -> Iterator[Growth]:

@@ -21,6 +21,7 @@ class Row:
     expected: Step | None = None  # for baselines that do another job; otherwise all must agree with ours
     tolerance: float = 1e-4
     in_turns: bool = False
+    wall: bool = False  # whether the host's time counts on CUDA too
     limit: Step | None = None  # an ordinary operator that does less, and shows how fast this could be
 
 
@@ -99,7 +100,7 @@ def measure(row: Row, device: torch.device, copy_bytes_per_ms: float) -> Result:
     ms, *baseline_ms = (
         timing.median_ms_in_turns(steps)
         if row.in_turns
-        else [timing.median_ms(step, device) for step in steps]
+        else [timing.median_ms(step, device, row.wall) for step in steps]
     )
     limit_ms = None
     if row.limit is not None:

@@ -33,8 +33,13 @@ def are_there(family: str) -> bool:
     return bool(paths())
 
 
+def whole() -> list[Tensor]:
+    """Each ``[N, 4]``, with the reflectance."""
+    return [torch.from_numpy(np.fromfile(path, np.float32).reshape(-1, 4)) for path in paths()]
+
+
 def _read() -> list[np.ndarray]:
-    return [np.fromfile(path, np.float32).reshape(-1, 4)[:, :3] for path in paths()]
+    return [sweep[:, :3].numpy() for sweep in whole()]
 
 
 def clouds(batch: int, size: int) -> Tensor:

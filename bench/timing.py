@@ -35,9 +35,14 @@ def _cuda_ms(step: Callable[[], object]) -> float:
     return start.elapsed_time(end)
 
 
-def median_ms(step: Callable[[], object], device: torch.device) -> float:
+def _cuda_wall_ms(step: Callable[[], object]) -> float:
+    torch.cuda.synchronize()
+    return _cpu_ms(lambda: (step(), torch.cuda.synchronize()))
+
+
+def median_ms(step: Callable[[], object], device: torch.device, wall: bool = False) -> float:
     """The median time of a step that has already run once."""
-    run = _cuda_ms if device.type == "cuda" else _cpu_ms
+    run = _cpu_ms if device.type != "cuda" else _cuda_wall_ms if wall else _cuda_ms
     # A virtual machine may take a while to back the pages that a step's results land on.
     warm_until = time.perf_counter() + (_CPU_WARM_UP_S if device.type == "cpu" else 0)
     first = run(step)

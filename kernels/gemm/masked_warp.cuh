@@ -7,10 +7,17 @@
 namespace myop::kernels::gemm::masked {
 
 constexpr int kWarpsPerBlock = 2;
+constexpr int kLaneRows = 4;
+
+// Whose rows are gathered together.
+MYOP_INLINE constexpr int steps_at_once(int columns) {
+  return columns <= 32 ? 2 : 1;
+}
 
 // The accumulators and the operands take all but 32 of a thread's registers.
-constexpr int blocks_per_sm(int rows, int columns, int batch) {
-  return 65536 / (rows * columns / 4 + batch * 4 * rows + columns / 2 + 32) / (kWarpsPerBlock * kWarpSize);
+constexpr int blocks_per_sm(int columns) {
+  const int registers = columns + steps_at_once(columns) * 4 * kLaneRows + columns / 2 + 32;
+  return std::min(65536 / registers / (kWarpsPerBlock * kWarpSize), 16);
 }
 
 template <class T, int kRows, int kColumns>
@@ -32,24 +39,23 @@ __device__ __forceinline__ void multiply(Accumulators<kRows, kColumns>& acc, con
   }
 }
 
-// A lane has kRows rows. It gathers them for kDepth steps at once.
-template <class T, int kRows, int kColumns, int kDepth, class Gather>
-__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, blocks_per_sm(kRows, kColumns, kDepth))
+template <class T, int kColumns, class Gather>
+__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, blocks_per_sm(kColumns))
     masked_warp_kernel(const Problem problem, const Gather any_gather, const PackedWeights weights) {
 #if __CUDA_ARCH__ >= 800
-  constexpr int kWarpRows = 8 * kRows;
-  __shared__ WarpEntries<kWarpRows> all_entries[kWarpsPerBlock];
+  constexpr int kRows = kLaneRows;
+  constexpr int kDepth = steps_at_once(kColumns);
+  __shared__ WarpEntries<kWarpSize> all_entries[kWarpsPerBlock];
   auto& entries = all_entries[warp_id()];
   const Place place(problem, weights);
-  const int32_t own_row =
-      any_gather.row((place.row_tile * kWarpsPerBlock + warp_id()) * kWarpRows + lane_id() % kWarpRows);
+  const int32_t own_row = any_gather.row(place.row_tile * blockDim.x + threadIdx.x);
   const Gather gather = any_gather.ready();
   const int32_t own_marked = marked_row(gather, own_row);
   const uint32_t row_vectors = static_cast<uint32_t>(problem.channels.groups) * problem.vectors;
 
   Accumulators<kRows, kColumns> acc;
   for (int first_tap = 0; first_tap < problem.taps; first_tap += kWarpSize) {
-    Cursor cursor{entries.load(gather, own_row, first_tap)};
+    Cursor cursor{entries.template load<true>(gather, own_row, first_tap)};
     const Vector* tiles =
         static_cast<const Vector*>(weights.tiles) + lane_id() +
         (int64_t{place.across} * problem.taps + first_tap) * weights.steps * (kColumns * kQuad);
@@ -89,11 +95,11 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, blocks_per_sm(kRows
 #endif
 }
 
-template <class T, int kRows, int kColumns, int kDepth, class Gather>
+template <class T, int kColumns, class Gather>
 void launch_warps(Cuda cuda, const Problem& problem, const Gather& gather, const Weights& weights) {
   const PackedWeights packed = pack_weights(cuda, problem, weights, Layout::kFragments, kColumns);
-  launch_tiles(cuda, masked_warp_kernel<T, kRows, kColumns, kDepth, Gather>, problem, gather, packed,
-               kWarpsPerBlock * 8 * kRows, kWarpsPerBlock * kWarpSize);
+  launch_tiles(cuda, masked_warp_kernel<T, kColumns, Gather>, problem, gather, packed,
+               kWarpsPerBlock * kWarpSize, kWarpsPerBlock * kWarpSize);
 }
 
 }  // namespace myop::kernels::gemm::masked

@@ -117,9 +117,9 @@ void with_splits(Cuda cuda, Problem problem, const Pairs& pairs, const Weights& 
   const int64_t packs = size / kMaxWidth<Acc<T>>;
   const int lanes_log2 = group_size_log2(std::clamp<int64_t>(4096 / packs, 1, 8));
   const unsigned blocks_per_tap = blocks_for(packs << lanes_log2, kBlockSize);
-  launch_dependent(cuda, problem.cores == TensorCores::kWgmma && !getenv("TUNE_P"),
-                   reduce_splits_kernel<T, Pairs>, blocks_for(int64_t{blocks_per_tap} * problem.taps, 1),
-                   kBlockSize, 0, problem, pairs, gradient, lanes_log2, blocks_per_tap);
+  launch_dependent(cuda, problem.cores == TensorCores::kWgmma, reduce_splits_kernel<T, Pairs>,
+                   blocks_for(int64_t{blocks_per_tap} * problem.taps, 1), kBlockSize, 0, problem, pairs,
+                   gradient, lanes_log2, blocks_per_tap);
 }
 
 }  // namespace myop::kernels::gemm::paired

@@ -3,43 +3,39 @@
 // packed tiles.
 #pragma once
 
-#include <cstdlib>
-
 #include "kernels/gemm/pair_accumulators.cuh"
 #include "kernels/gemm/pair_splits.cuh"
 
 namespace myop::kernels::gemm::paired {
 
-template <class T, int kTileSide, bool kTensorCores, int kVariant>
+// kHopper says that the code is for sm_90a, which has wgmma and room for longer steps.
+template <class T, int kTileSide, bool kTensorCores, bool kHopper>
 struct TileShape {
-  using Portable =
-      std::conditional_t<kTensorCores, MmaAccumulators<T, kTileSide>, SimtAccumulators<T, kTileSide>>;
-  using Accumulators =
-      std::conditional_t<kHasWgmma && kTensorCores && sizeof(T) == 2 && kTileSide == 128 && kVariant != 2,
-                         WgmmaAccumulators<T>, Portable>;
   static constexpr int kSide = kTileSide;
+  using Accumulators =
+      std::conditional_t<!kTensorCores, SimtAccumulators<T, kSide>,
+                         std::conditional_t<kHopper && sizeof(T) == 2 && kSide == 128, WgmmaAccumulators<T>,
+                                            MmaAccumulators<T, kSide>>>;
   static constexpr int kVectors = kSide / kVectorSize<T>;
   static constexpr int kLanes = kVectors % 8 == 0 ? 8 : 4;  // that load one pair
+  // A step takes about 16 KiB, or twice that.
   static constexpr int kPairs =
-      std::max<int>(std::bit_ceil((kVariant == 1   ? 256U
-                                   : kVariant == 3 ? 1024U
-                                                   : 512U) /
-                                  kVectors),
-                    std::max(kThreads / kLanes, 2 * int{kVectorSize<T>}));  // of a step, for about 16 KiB
+      std::bit_ceil((kHopper && kTensorCores && kSide % 64 == 0 ? 1024U : 512U) / kVectors);
   static constexpr int kRounds = kPairs * kLanes / kThreads;
-  static constexpr int kStages = kTensorCores && kSide != 96 && kVariant < 2 ? 4 : 3;
+  static constexpr int kStages = 3;
   static constexpr int kMatrixVectors = kPairs * Accumulators::kRowVectors;
-  // The host cannot tell which accumulators the device has. The padding of the one covers the other's
-  // alignment.
-  static constexpr int kSharedBytes = kStages * 2 * kPairs * Portable::kRowVectors * sizeof(Vector);
-  static_assert((kStages * 2 * kMatrixVectors - 1) * sizeof(Vector) + Accumulators::kAlignment <=
-                kSharedBytes);
-  static constexpr int kBlocksPerSm = std::min(220 * 1024 / kSharedBytes, kSide >= 96 ? 3 : 4);
+  static constexpr int kSharedBytes =
+      (kStages * 2 * kMatrixVectors - 1) * sizeof(Vector) + Accumulators::kAlignment;
 };
 
-template <class T, class Shape, class Pairs>
-__global__ void __launch_bounds__(kThreads, Shape::kBlocksPerSm)
+constexpr int blocks_per_sm(bool tensor_cores) {
+  return tensor_cores ? 2 : 3;
+}
+
+template <class T, int kSide, bool kTensorCores, class Pairs>
+__global__ void __launch_bounds__(kThreads, blocks_per_sm(kTensorCores))
     pair_wgrad_kernel(const Problem problem, const Pairs pairs, unsigned row_tiles, unsigned column_tiles) {
+  using Shape = TileShape<T, kSide, kTensorCores, kHasWgmma>;
   using Accumulators = typename Shape::Accumulators;
   const auto groups = static_cast<unsigned>(problem.channels.groups);
   const int row_tile = blockIdx.x / column_tiles % row_tiles;
@@ -128,28 +124,23 @@ __global__ void __launch_bounds__(kThreads, Shape::kBlocksPerSm)
   });
 }
 
-template <class T, int kSide, bool kTensorCores, int kVariant = 0, class Pairs>
+template <class T, int kSide, bool kTensorCores, class Pairs>
 void launch_tiles(Cuda cuda, Problem problem, const Pairs& pairs, const Weights& gradient, int64_t rows) {
-  if constexpr (kVariant == 0 && kTensorCores && !std::is_same_v<T, BFloat16>) {  // TUNE
-    const int v = getenv("TUNE_V") ? atoi(getenv("TUNE_V")) : 0;
-    if (v == 1) return launch_tiles<T, kSide, true, 1>(cuda, problem, pairs, gradient, rows);
-    if (v == 2) return launch_tiles<T, kSide, true, 2>(cuda, problem, pairs, gradient, rows);
-    if constexpr (kSide >= 64)
-      if (v == 3) return launch_tiles<T, kSide, true, 3>(cuda, problem, pairs, gradient, rows);
-  }
-  using Shape = TileShape<T, kSide, kTensorCores, kVariant>;
   const unsigned row_tiles = blocks_for(problem.channels.outputs, kSide);
   const unsigned column_tiles = blocks_for(problem.channels.inputs, kSide);
   const int64_t tiles = problem.channels.groups * row_tiles * column_tiles;
-  int64_t at_once = multiprocessors() * Shape::kBlocksPerSm;
-  if (getenv("TUNE_B")) at_once = multiprocessors() * atoi(getenv("TUNE_B"));  // TUNE
-  // One wave, unless that leaves too few splits to balance the taps, or more than the rows can use.
-  problem.splits = static_cast<int>(
-      std::min(std::max<int64_t>(at_once / tiles, 2 * problem.taps), problem.taps + rows / 32));
-  const auto kernel = pair_wgrad_kernel<T, Shape, Pairs>;
-  allow_shared_memory(kernel, Shape::kSharedBytes);
+  // One wave of blocks, or two if one has too few splits to balance the taps. Few rows need fewer.
+  const int64_t wave = multiprocessors() * blocks_per_sm(kTensorCores) / tiles;
+  const int64_t wanted = wave >= 3 * problem.taps ? wave : std::max<int64_t>(2 * wave, 2 * problem.taps);
+  problem.splits = static_cast<int>(std::min(wanted, problem.taps + rows / 128));
+
+  const int shared_bytes = problem.cores == TensorCores::kWgmma
+                               ? TileShape<T, kSide, kTensorCores, true>::kSharedBytes
+                               : TileShape<T, kSide, kTensorCores, false>::kSharedBytes;
+  const auto kernel = pair_wgrad_kernel<T, kSide, kTensorCores, Pairs>;
+  allow_shared_memory(kernel, shared_bytes);
   with_splits<T>(cuda, problem, pairs, gradient, [&](const Problem& whole) {
-    kernel<<<blocks_for(tiles * whole.splits, 1), kThreads, Shape::kSharedBytes, cuda.stream>>>(
+    kernel<<<blocks_for(tiles * whole.splits, 1), kThreads, shared_bytes, cuda.stream>>>(
         whole, pairs, row_tiles, column_tiles);
   });
 }
@@ -157,7 +148,6 @@ void launch_tiles(Cuda cuda, Problem problem, const Pairs& pairs, const Weights&
 // The side of the tiles that cover the weights fastest. A tile's time grows with the rows that it reads, and
 // with its area.
 inline int choose_side(const Channels& channels, std::initializer_list<int> sides) {
-  if (getenv("TUNE_S")) return atoi(getenv("TUNE_S"));  // TUNE
   const auto cost = [&](int64_t side) {
     return ceil_div(channels.inputs, side) * ceil_div(channels.outputs, side) * side * (side + 128);
   };
@@ -173,7 +163,9 @@ void weight_gradient(Cuda cuda, const Problem& problem, const Pairs& pairs, cons
       const int side = choose_side(problem.channels, {32, 64, 96, 128});
       if (side == 32) return launch_tiles<T, 32, true>(cuda, problem, pairs, gradient, rows);
       if (side == 64) return launch_tiles<T, 64, true>(cuda, problem, pairs, gradient, rows);
-      if (side == 96) return launch_tiles<T, 96, true>(cuda, problem, pairs, gradient, rows);
+      const bool wgmma =
+          problem.cores == TensorCores::kWgmma && sizeof(T) == 2;  // faster even a quarter empty
+      if (side == 96 && !wgmma) return launch_tiles<T, 96, true>(cuda, problem, pairs, gradient, rows);
       launch_tiles<T, 128, true>(cuda, problem, pairs, gradient, rows);
     });
   }

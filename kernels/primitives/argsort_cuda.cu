@@ -39,16 +39,23 @@ __device__ __forceinline__ void scan_counts(int32_t (&counts)[kWarps][kThreads],
 
   // Each quarter of the threads sums a quarter of the blocks, four digits to a thread.
   constexpr int kPart = kThreads / 4;
+  constexpr int kLoadsInFlight = 12;
   __shared__ int4 sums[4][kPart];
   int4 all{};
   int4 earlier{};
-  if (4 * (threadIdx.x % kPart) < digits) {
-#pragma unroll 12
-    for (unsigned block = threadIdx.x / kPart; block < gridDim.x; block += 4) {
-      const int4 four =
-          __ldcg(reinterpret_cast<const int4*>(histograms) + block * kPart + threadIdx.x % kPart);
-      all = {all.x + four.x, all.y + four.y, all.z + four.z, all.w + four.w};
-      if (block < blockIdx.x) earlier = all;
+  for (unsigned first = threadIdx.x / kPart; first < gridDim.x && 4 * (threadIdx.x % kPart) < digits;
+       first += 4 * kLoadsInFlight) {
+    int4 fours[kLoadsInFlight];
+    MYOP_UNROLL
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const unsigned block = min(first + 4 * i, gridDim.x - 1);
+      fours[i] = __ldcg(reinterpret_cast<const int4*>(histograms) + block * kPart + threadIdx.x % kPart);
+    }
+    MYOP_UNROLL
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const int4& four = fours[i];
+      if (first + 4 * i < gridDim.x) all = {all.x + four.x, all.y + four.y, all.z + four.z, all.w + four.w};
+      if (first + 4 * i < blockIdx.x) earlier = all;
     }
   }
   const auto sum_of_parts = [&](int4 own) {
@@ -69,7 +76,7 @@ __device__ __forceinline__ void scan_counts(int32_t (&counts)[kWarps][kThreads],
 }
 
 template <class Key>
-__global__ void __launch_bounds__(kThreads) argsort_kernel(Job<Key> job) {
+__global__ void __launch_bounds__(kThreads, 1) argsort_kernel(Job<Key> job) {
   __shared__ int32_t counters[kWarps][kThreads];
   int32_t* own = counters[warp_id()];
   const int count = static_cast<int>(job.actual == nullptr ? job.count : min(*job.actual, job.count));

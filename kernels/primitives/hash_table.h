@@ -11,9 +11,10 @@
 namespace myop::kernels::primitives {
 
 // Its upper bits are the well mixed ones.
-MYOP_INLINE uint64_t hash(uint64_t key) {
-  key *= 0x9e3779b97f4a7c15;
-  return (key ^ key >> 32) * 0xd6e8feb86659fd93;
+MYOP_INLINE uint32_t hash(uint64_t key) {
+  const uint32_t folded =
+      static_cast<uint32_t>(key) * 0x9e3779b1 + static_cast<uint32_t>(key >> 32) * 0x85ebca77;
+  return (folded ^ folded >> 15) * 0xc2b2ae3d;
 }
 
 // A slot is one word: the row in its low bits, and above them as much of the key as fits. Where that is not
@@ -75,15 +76,17 @@ class HashTable {
       for (size_t i = 0; i < kCount; ++i) found[i] = (pending >> i & 1) != 0 ? slots_[slots[i]] : kEmpty;
       MYOP_UNROLL
       for (size_t i = 0; i < kCount; ++i) {
-        const bool hit = found[i] != kEmpty && holds(found[i], keys[i], key_of);
+        // No row has all of its bits set.
+        const bool empty = static_cast<uint32_t>(found[i]) == UINT32_MAX;
+        const bool hit = !empty && holds(found[i], keys[i], key_of);
         if (hit) rows[i] = row_in(found[i]);
-        if (hit || found[i] == kEmpty) pending &= ~(1U << i);
+        if (hit || empty) pending &= ~(1U << i);
         slots[i] = next_slot(slots[i]);
       }
     }
   }
 
-  // If so, key_of is never called.
+  // Then key_of may be nullptr.
   bool has_whole_keys() const {
     return whole_keys_;
   }
@@ -95,8 +98,7 @@ class HashTable {
  private:
   // Four consecutive keys share 32 bytes, so that the neighbours along an axis cost one access.
   MYOP_INLINE uint32_t first_slot(uint64_t key) const {
-    const auto slot = static_cast<uint32_t>(hash(key >> 2) >> (64 - slot_bits_));
-    return (slot & ~3U) | ((slot + static_cast<uint32_t>(key)) & 3U);
+    return hash(key | 3) >> (32 - slot_bits_) ^ (static_cast<uint32_t>(key) & 3);
   }
   // The step leaves those four, and is odd so as to reach every slot.
   MYOP_INLINE uint32_t next_slot(uint32_t slot) const {
@@ -108,7 +110,15 @@ class HashTable {
 
   template <class KeyOf>
   MYOP_INLINE bool holds(uint64_t word, uint64_t key, const KeyOf& key_of) const {
-    return (word ^ key << row_bits_) >> row_bits_ == 0 && (whole_keys_ || key_of(row_in(word)) == key);
+    return (word ^ key << row_bits_) >> row_bits_ == 0 && confirms(row_in(word), key, key_of);
+  }
+
+  template <class KeyOf>
+  MYOP_INLINE bool confirms(int32_t row, uint64_t key, const KeyOf& key_of) const {
+    return whole_keys_ || key_of(row) == key;
+  }
+  MYOP_INLINE static bool confirms(int32_t, uint64_t, std::nullptr_t) {
+    return true;
   }
 
   uint64_t* slots_ = nullptr;

@@ -22,7 +22,8 @@ struct KeySet {
 
   // Whether the key is new.
   __device__ __forceinline__ bool insert(uint64_t key) const {
-    for (uint64_t slot = __umul64hi(primitives::hash(key), size);; slot = slot + 1 == size ? 0 : slot + 1) {
+    for (uint64_t slot = __umul64hi(uint64_t{primitives::hash(key)} << 32, size);;
+         slot = slot + 1 == size ? 0 : slot + 1) {
       const uint64_t found = atomicCAS(slots + slot, 0, key + 1);
       if (found == 0 || found == key + 1) return found == 0;
     }

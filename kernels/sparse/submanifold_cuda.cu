@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kBlockSize, 4)
   const Site own = lane_id() < rows ? sites[first + lane_id()] : Site{Site::kPadding, {}};
   const uint64_t own_key = sites.grid.key(own);
   const uint32_t real = ballot(own.batch >= 0);
-  const auto key_of = [&](int32_t row) { return kWholeKeys ? 0 : KeyOfRow{sites}(row); };
+  const auto key_of = std::get < kWholeKeys ? 0 : 1 > (std::pair(nullptr, KeyOfRow{sites}));
   // Most sites have their whole window on the grid.
   bool inner = true;
   MYOP_UNROLL
@@ -46,7 +46,9 @@ __global__ void __launch_bounds__(kBlockSize, 4)
   }
   const uint32_t near_edge = ballot(!inner) & real;
 
+  const int centre = map.taps / 2;
   uint32_t own_mask = 0;
+  int32_t lowest = -1;
   for (int tap = lane_id(); tap - lane_id() < map.taps; tap += kWarpSize) {
     const Coordinates offset = window.offset(tap);
     const uint64_t key_offset = sites.grid.key({0, offset});
@@ -56,6 +58,9 @@ __global__ void __launch_bounds__(kBlockSize, 4)
       if (!stays_inside(shuffle(own, lowest_bit(rest)), offset, sites.grid))
         wanted &= ~(1U << lowest_bit(rest));
     }
+    const bool has_centre = tap / kWarpSize == centre / kWarpSize;
+    const int stored_rows = tap < map.taps ? rows : 0;
+    int32_t* column = map.neighbors + int64_t{first} * map.taps + tap;
     for (int done = 0; done < rows; done += kRowsAtOnce) {
       std::array<uint64_t, kRowsAtOnce> keys;
       std::array<int32_t, kRowsAtOnce> entries;
@@ -66,19 +71,20 @@ __global__ void __launch_bounds__(kBlockSize, 4)
       }
       table.find(keys, wanted >> done & ((1U << kRowsAtOnce) - 1), key_of, entries);
       MYOP_UNROLL
-      for (int i = 0; i < kRowsAtOnce; ++i) {
-        const int32_t row = first + done + i;
-        if (done + i < rows && tap == map.taps / 2) {
-          map.lowest[row] = entries[i] < 0 ? row : entries[i];
-          if (entries[i] >= 0 && entries[i] != row) *map.repeats = 1, entries[i] = row;
-        }
-        if (done + i < rows && tap < map.taps) map.neighbors[int64_t{row} * map.taps + tap] = entries[i];
+      for (int i = 0; i < kRowsAtOnce; ++i, column += map.taps) {
         const uint32_t mask = warp_or(entries[i] >= 0 ? bit : 0);
-        if (lane_id() == done + i) own_mask |= mask;
+        const int32_t at_centre = shuffle(entries[i], centre % kWarpSize);
+        if (lane_id() == done + i) own_mask |= mask, lowest = has_centre ? at_centre : lowest;
+        const int32_t entry = tap == centre && entries[i] >= 0 ? first + done + i : entries[i];
+        if (done + i < stored_rows) *column = entry;
       }
     }
   }
-  if (lane_id() < rows) sort_keys[first + lane_id()] = tap_mask.sort_key(own_mask);
+  if (lane_id() >= rows) return;
+  const int32_t row = first + lane_id();
+  sort_keys[row] = tap_mask.sort_key(own_mask);
+  map.lowest[row] = lowest < 0 ? row : lowest;
+  if (lowest >= 0 && lowest != row) *map.repeats = 1;
 }
 
 }  // namespace

@@ -44,16 +44,16 @@ class PointToVoxel:
         """Also each point's voxel, or -1. With ``empty_mean`` a voxel is padded with its mean and not with zeros."""
         if pc.shape[1:] != (self.num_point_features,):
             raise ValueError(f"pc must be [N, {self.num_point_features}], got {list(pc.shape)}")
-        size = self.max_num_points_per_voxel
+        pc, size = pc.detach(), self.max_num_points_per_voxel
         indices, point_voxel, order, offsets = voxelize(
             pc, self._voxel_size, self._bounds, None, self.max_num_voxels
         )
-        voxels = segment_pad(pc.detach(), offsets, size, order)
-        counts = offsets.diff().clamp_(max=size).int()
+        voxels = segment_pad(pc, offsets, size, order)
+        counts = offsets.diff().clamp_max_(size).int()
         if empty_mean:
             used = torch.arange(size, device=pc.device) < counts[:, None]
             voxels = voxels.where(used[..., None], voxels.sum(1, keepdim=True) / counts[:, None, None])
-        return voxels, indices[:, 1:].contiguous(), counts, point_voxel
+        return voxels, indices.narrow_copy(1, 1, 3), counts, point_voxel
 
 
 def gather_features_by_pc_voxel_id(
