@@ -122,7 +122,7 @@ def _layer_rows(place: str, sites: Sites, channels: int, precision: str) -> Iter
         ("forward + backward", lambda f: every_gradient(f, [features, weight], grad)),
     ]:
         steps = {key: make(function) for key, function in functions.items()}
-        # That wheel has no backward, and its sums race on several threads.
+        # That wheel's backward needs a GPU, and on several threads its results are not right.
         if name == "forward" and (spconv := _spconv(device)):
             steps["spconv"] = eager.spconv_layer(spconv, features, weight, *sites.grid)
         steps = {key: _in_precision(step, precision == "TF32") for key, step in steps.items()}

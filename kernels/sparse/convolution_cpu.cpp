@@ -3,6 +3,9 @@
 // accumulators.
 #include "kernels/sparse/convolution.h"
 
+#include <bit>
+#include <numeric>
+#include <span>
 #include <vector>
 
 #include "kernels/common/cpu/parallel.h"
@@ -56,6 +59,21 @@ MYOP_INLINE void add_row(A* sum, const T* values, int64_t count) {
   });
 }
 
+// Bit i says whether entry i of up to 32 names a row.
+MYOP_INLINE uint32_t present(const int32_t* entries, int count) {
+  using Words = Vec<int32_t>;
+  uint32_t mask = 0;
+  if (count < Words::size()) {
+    for (int i = 0; i < count; ++i) mask |= (entries[i] >= 0 ? 1U : 0U) << i;
+    return mask;
+  }
+  for (int i = 0; i < count; i += Words::size()) {
+    const int first = std::min<int>(i, count - Words::size());
+    mask |= movemask(at::vec::cast<float>(Words::loadu(entries + first) > Words(-1))) << first;
+  }
+  return mask;
+}
+
 template <class T>
 class Convolution {
   using A = Acc<T>;
@@ -68,7 +86,7 @@ class Convolution {
 
   void run(const Epilogue& epilogue, T* out) const {
     // The accumulators stay in L2, and a tap has enough pairs to repay reading its weights.
-    const int64_t tile_rows = std::clamp<int64_t>((int64_t{1} << 16) / columns(), 64, 1024);
+    const int64_t tile_rows = std::clamp<int64_t>((int64_t{1} << 16) / columns(), 64, 512);
     const int64_t work = pass_.rows * columns() * pass_.channels.inputs;
     const int64_t tiles =
         ceil_div(pass_.rows, std::min(tile_rows, ceil_div<int64_t>(pass_.rows, useful_threads(work))));
@@ -92,8 +110,9 @@ class Convolution {
     Matrix<A> acc;
     Matrix<A> gathered;
     Matrix<A> products;
-    std::vector<Pair> pairs;  // [taps, rows], of which each tap uses the first
-    std::vector<int32_t> counts;
+    std::vector<Pair> found;  // a row of the tile, and a tap
+    std::vector<Pair> pairs;  // by tap
+    std::vector<int64_t> ends;
   };
 
   int64_t columns() const { return pass_.channels.groups * pass_.channels.outputs; }
@@ -132,26 +151,34 @@ class Convolution {
   }
 
   void accumulate(int64_t first, int64_t rows, Scratch& scratch) const {
-    const int64_t taps = pass_.taps;
-    scratch.pairs.resize(std::max<size_t>(scratch.pairs.size(), taps * (rows + 1)));
-    scratch.counts.assign(taps, 0);
-    Pair* pairs = scratch.pairs.data();
-    int32_t* counts = scratch.counts.data();
+    const int taps = pass_.taps;
+    const int32_t* table = pass_.table + first * taps;
+    scratch.found.resize(std::max<size_t>(scratch.found.size(), taps * rows));
+    Pair* const found = scratch.found.data();
+    int64_t count = 0;
     for (int32_t row = 0; row < rows; ++row) {
-      const int32_t* entries = pass_.table + (first + row) * taps;
+      const int32_t* entries = table + int64_t{row} * taps;
       const bool skipped = pass_.lowest != nullptr && pass_.lowest[first + row] != first + row;
-      const int64_t end = skipped ? pass_.centre + 1 : taps;
-      for (int64_t tap = skipped ? std::max(pass_.centre, 0) : 0; tap < end; ++tap) {
-        const int32_t entry = entries[tap];
-        const int32_t count = counts[tap];
-        pairs[tap * (rows + 1) + count] = {row, entry};
-        counts[tap] = count + (entry >= 0 ? 1 : 0);
+      const int end = skipped ? pass_.centre + 1 : taps;
+      for (int tap = skipped ? std::max(pass_.centre, 0) : 0; tap < end; tap += 32) {
+        for (uint32_t mask = present(entries + tap, std::min(end - tap, 32)); mask != 0; mask &= mask - 1)
+          found[count++] = {row, tap + std::countr_zero(mask)};
       }
     }
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const Pair* list = pairs + tap * (rows + 1);
-      for (int64_t done = 0; done < counts[tap]; done += kPairsAtOnce)
-        multiply(tap, list + done, std::min(kPairsAtOnce, counts[tap] - done), scratch);
+
+    // A counting sort, which moves each tap's start to its end.
+    scratch.pairs.resize(std::max<size_t>(scratch.pairs.size(), count));
+    scratch.ends.assign(taps, 0);
+    Pair* const pairs = scratch.pairs.data();
+    int64_t* const ends = scratch.ends.data();
+    for (const auto [row, tap] : std::span(found, count)) ++ends[tap];
+    std::exclusive_scan(ends, ends + taps, ends, int64_t{0});
+    for (const auto [row, tap] : std::span(found, count))
+      pairs[ends[tap]++] = {row, table[int64_t{row} * taps + tap]};
+
+    for (int64_t tap = 0, begin = 0; tap < taps; begin = ends[tap++]) {
+      for (; begin < ends[tap]; begin += kPairsAtOnce)
+        multiply(tap, pairs + begin, std::min(kPairsAtOnce, ends[tap] - begin), scratch);
     }
   }
 

@@ -1,6 +1,7 @@
 #include "kernels/voxels/voxelize.h"
 
 #include <numeric>
+#include <utility>
 
 #include "kernels/common/cpu/parallel.h"
 #include "kernels/primitives/hash_table.h"
@@ -23,12 +24,15 @@ VoxelCounts voxelize(AnyCpu cpu, const VoxelizeArgs<Real>& args) {
   const auto key_of = [=](int32_t voxel) { return voxel_keys[voxel]; };
 
   int32_t voxels = 0;
+  int32_t voxel = -1;
+  uint64_t last_key = kNoKey;
   int64_t* ends = args.voxel_offsets + 1;
   for (int64_t cloud = 0, point = 0; cloud < args.clouds; ++cloud) {
     const int64_t limit = voxels + args.max_voxels;
     for (const int64_t end = args.offsets ? args.offsets[cloud + 1] : args.count; point < end; ++point) {
       const uint64_t key = keys[point];
-      int32_t voxel = key == kNoKey ? -1 : table.find(key, key_of);
+      // A sweep's next point is often in the same voxel.
+      if (std::exchange(last_key, key) != key) voxel = key == kNoKey ? -1 : table.find(key, key_of);
       if (voxel < 0 && key != kNoKey && voxels < limit) {
         voxel = voxels++;
         voxel_keys[voxel] = key;
