@@ -79,7 +79,7 @@ def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _check(row: Row, name: str, ours: Tensor, theirs: Tensor) -> None:
     # A baseline may round each term to 16 bits.
-    tolerance = 2e-2 if ours.itemsize == 2 else row.tolerance
+    tolerance = max(row.tolerance, 2e-2 if ours.itemsize == 2 else 0)
     theirs = theirs.reshape(ours.shape).float()
     error = float((ours.float() - theirs).norm() / theirs.norm())
     if not error <= tolerance:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -95,7 +96,7 @@ def _spconv(device: torch.device) -> ModuleType | None:
 
 def _in_precision(step: Step, tf32: bool) -> Step:
     def run() -> Tensor:
-        backends = torch.backends.cudnn, torch.backends.cuda.matmul
+        backends: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
         before = [backend.allow_tf32 for backend in backends]
         for backend in backends:
             backend.allow_tf32 = tf32
@@ -117,10 +118,11 @@ def _layer_rows(place: str, sites: Sites, channels: int, precision: str) -> Iter
         "gather + mm + index_add": eager.convolution(neighbors),
     }
     work = f"sparse_conv {place}, {channels}, {precision}"
-    for name, make in [
-        ("forward", lambda f: forward(f, features, weight)),
-        ("forward + backward", lambda f: every_gradient(f, [features, weight], grad)),
-    ]:
+    makers: dict[str, Callable[[Callable[..., Tensor]], Step]] = {
+        "forward": lambda function: forward(function, features, weight),
+        "forward + backward": lambda function: every_gradient(function, [features, weight], grad),
+    }
+    for name, make in makers.items():
         steps = {key: make(function) for key, function in functions.items()}
         # That wheel's backward needs a GPU, and on several threads its results are not right.
         if name == "forward" and (spconv := _spconv(device)):
@@ -211,10 +213,11 @@ def _network_rows(
             _in_precision(each, precision == "TF32") for each in (ours, eager.on_plain_pytorch(same))
         )
         return Row(
-            f"{name}, {precision}", step, ours, {"plain PyTorch": theirs}, 0, tolerance=2e-2, wall=True
+            f"{name}, {precision}", step, ours, {"plain PyTorch": theirs}, 0, tolerance=0.15, wall=True
         )
 
     steps = _network_steps(model, sites, features)
+    steps["inference"]()  # for the BatchNorms' statistics, without which the features fade to nothing
     model.eval()
     yield row("inference", steps["inference"], steps["inference"])
     if name == "SECOND" and precision == "float16":

@@ -8,7 +8,7 @@ from torch import nn
 
 
 def _norm(channels: int) -> nn.Module:
-    return nn.BatchNorm1d(channels, eps=1e-3, momentum=0.01)
+    return nn.BatchNorm1d(channels, eps=1e-3, momentum=1)
 
 
 def _activated(spconv: ModuleType, conv: Any) -> nn.Module:  # noqa: ANN401

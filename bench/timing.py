@@ -36,8 +36,12 @@ def _cuda_ms(step: Callable[[], object]) -> float:
 
 
 def _cuda_wall_ms(step: Callable[[], object]) -> float:
+    def to_the_end() -> None:
+        step()
+        torch.cuda.synchronize()
+
     torch.cuda.synchronize()
-    return _cpu_ms(lambda: (step(), torch.cuda.synchronize()))
+    return _cpu_ms(to_the_end)
 
 
 def median_ms(step: Callable[[], object], device: torch.device, wall: bool = False) -> float:

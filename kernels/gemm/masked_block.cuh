@@ -39,7 +39,7 @@ __device__ __forceinline__ void masked_block_tile(const Problem& problem, const 
                                          lane_id() % Shape::kWarpRows);
   const Gather gather = any_gather.ready();
   const int32_t own_marked = marked_row(gather, own_row);
-  const uint32_t mask = block_mask(entries.template load<false>(gather, own_row, 0), shared.masks);
+  const uint32_t mask = block_mask(entries.load(gather, own_row, 0), shared.masks);
 
   constexpr int kTileChunks = Shape::kColumns * kStepChunks;
   Cursor tile_cursor{mask};

@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kSimtThreads, 3)
 
   A acc[kRows][kSpans][4] = {};
   for (int first_tap = 0; first_tap < problem.taps; first_tap += kWarpSize) {
-    const uint32_t own_mask = entries.template load<true>(gather, own_row, first_tap);
+    const uint32_t own_mask = entries.load(gather, own_row, first_tap);
     __syncthreads();
     Cursor loading{block_mask(own_mask, masks)};
     Cursor cursor = loading;

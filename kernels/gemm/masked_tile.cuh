@@ -6,10 +6,8 @@
 //   Gather ready();                        a copy that has read whatever it needs from the device's memory
 //   int32_t row(int64_t position);         the row of the result at that place of the tiles, or -1
 //   bool is_padding(int32_t row);          whether the row is stored as zeros
-//   load<kChecks>(own_row, tap, int32_t (&)[kRows])
-//                                          for the whole warp: at this lane's tap, the source row of each of
-//                                          the first lanes' rows, or a negative number. With kChecks, a bad
-//                                          one fails.
+//   load(own_row, tap, int32_t (&)[kRows]) for the whole warp: at this lane's tap, the source row of each of
+//                                          the first lanes' rows, or a negative number
 //   const Vector* source(int tap);         [source rows, groups, vectors], with zeros after each group's
 //   inputs
 #pragma once
@@ -31,8 +29,8 @@ struct Problem {
   const void* residual;  // like the target, and may be null
   bool relu;
   TensorCores cores;  // kNone for exact float32 and for float64
-  // The policy's int32 entries, aligned. An assertion would make ptxas serialise a kernel's wgmma, so there
-  // the launch that packs the weights checks them.
+  // The policy's int32 entries, aligned. The launch that packs the weights checks them: an assertion makes
+  // ptxas serialise a kernel's wgmma, and slows the other kernels by more than that pass takes.
   IndexCheckArgs table;
 };
 
@@ -100,7 +98,7 @@ struct alignas(16) WarpEntries {
   int32_t rows[kWarpSize][kRows + 4];
 
   // Returns the mask of the taps that some row has.
-  template <bool kChecks, class Gather>
+  template <class Gather>
   __device__ __forceinline__ uint32_t load(const Gather& gather, int32_t own_row, int first_tap) {
     constexpr int kAtOnce = 16;  // more would not fit in the registers beside the accumulators
     int32_t signs = -1;
@@ -109,8 +107,7 @@ struct alignas(16) WarpEntries {
     MYOP_KEEP_LOOP
     for (int first = 0; first < kRows; first += kAtOnce) {
       int32_t entries[kAtOnce];
-      gather.template load<kChecks>(shuffle(own_row, first + lane_id() % kAtOnce), first_tap + lane_id(),
-                                    entries);
+      gather.load(shuffle(own_row, first + lane_id() % kAtOnce), first_tap + lane_id(), entries);
       MYOP_UNROLL
       for (int i = 0; i < kAtOnce; i += 4) {
         *reinterpret_cast<int4*>(rows[lane_id()] + first + i) = {entries[i], entries[i + 1], entries[i + 2],
@@ -120,7 +117,7 @@ struct alignas(16) WarpEntries {
     }
     __syncwarp();
     uint32_t mask = ballot(signs >= 0);
-    // Up to here a block overlaps the launch that packs the weights, and may check these entries.
+    // Up to here a block overlaps the launch that packs the weights and checks these entries.
     ptx::wait_for_prerequisite();
     ptx::opaque(mask);  // so that no load of either moves above that
     return mask;

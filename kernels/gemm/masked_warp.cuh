@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, blocks_per_sm(kColu
 
   Accumulators<kRows, kColumns> acc;
   for (int first_tap = 0; first_tap < problem.taps; first_tap += kWarpSize) {
-    Cursor cursor{entries.template load<true>(gather, own_row, first_tap)};
+    Cursor cursor{entries.load(gather, own_row, first_tap)};
     const Vector* tiles =
         static_cast<const Vector*>(weights.tiles) + lane_id() +
         (int64_t{place.across} * problem.taps + first_tap) * weights.steps * (kColumns * kQuad);

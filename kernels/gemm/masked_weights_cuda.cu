@@ -95,10 +95,7 @@ PackedWeights pack_weights(Cuda cuda, const Problem& problem, const Weights& wei
   const auto launch = [&](auto kernel, int growth) {
     packed.tiles = cuda.workspace.take<Vector>(tiles * vectors * growth);
     const unsigned packing_blocks = blocks_for(tiles * blocks_per_tile, 1);
-    kernel<<<blocks_for(
-                 packing_blocks + ceil_div<int64_t>(layout == Layout::kMainloop ? problem.table.count : 0,
-                                                    kCheckedPerBlock),
-                 1),
+    kernel<<<blocks_for(packing_blocks + ceil_div<int64_t>(problem.table.count, kCheckedPerBlock), 1),
              kBlockSize, 0, cuda.stream>>>(problem, weights, packed, blocks_per_tile, packing_blocks,
                                            Message(problem.table.message));
   };

@@ -173,8 +173,12 @@ class Convolution {
     int64_t* const ends = scratch.ends.data();
     for (const auto [row, tap] : std::span(found, count)) ++ends[tap];
     std::exclusive_scan(ends, ends + taps, ends, int64_t{0});
-    for (const auto [row, tap] : std::span(found, count))
-      pairs[ends[tap]++] = {row, table[int64_t{row} * taps + tap]};
+    const int64_t first_bytes = std::min<int64_t>(source_.columns * sizeof(T), 128);
+    for (const auto [row, tap] : std::span(found, count)) {
+      const int32_t entry = table[int64_t{row} * taps + tap];
+      pairs[ends[tap]++] = {row, entry};
+      prefetch(source_.row(tap, entry), first_bytes);
+    }
 
     for (int64_t tap = 0, begin = 0; tap < taps; begin = ends[tap++]) {
       for (; begin < ends[tap]; begin += kPairsAtOnce)

@@ -44,8 +44,13 @@ gemm::TensorCores cores_for(Cuda cuda, const Layer& layer) {
 void run_pass(Cuda cuda, const Layer& layer, const Pass& pass, const Source& source, int vectors,
               const Epilogue& epilogue, void* out) {
   const Workspace::Scope scope(cuda.workspace);
-  const IndexCheckArgs table{MYOP_BAD_ENTRY, {pass.table, false}, pass.rows * pass.taps,
-                             kPaddingRow,    pass.source_rows,    false};
+  const IndexCheckArgs table{
+      "myop::sparse_conv: neighbors and reverse must lie in [-2, the rows that they name)",
+      {pass.table, false},
+      pass.rows * pass.taps,
+      kPaddingRow,
+      pass.source_rows,
+      false};
   const gemm::masked::Problem problem{
       layer.dtype, pass.channels, pass.rows,         pass.taps,     vectors,
       out,         epilogue.bias, epilogue.residual, epilogue.relu, cores_for(cuda, layer),

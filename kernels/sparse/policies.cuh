@@ -1,13 +1,9 @@
 // A kernel map as the shared GEMMs read it: a gather policy for a pass, and one for the lists of pairs.
 #pragma once
 
-#include "kernels/common/cuda/fail.cuh"
 #include "kernels/gemm/masked_tile.cuh"
 #include "kernels/gemm/pair_splits.cuh"
 #include "kernels/sparse/convolution.h"
-
-// A literal, since the host and the device both need it.
-#define MYOP_BAD_ENTRY "myop::sparse_conv: neighbors and reverse must lie in [-2, the rows that they name)"
 
 namespace myop::kernels::sparse {
 
@@ -28,7 +24,6 @@ struct TableGather {
   const int32_t* lowest;
   Source sources;
   uint32_t rows;
-  int32_t source_rows;
   int taps;
   int centre;
 
@@ -38,7 +33,6 @@ struct TableGather {
         lowest(pass.lowest),
         sources(source),
         rows(static_cast<uint32_t>(pass.rows)),
-        source_rows(static_cast<int32_t>(pass.source_rows)),
         taps(pass.taps),
         centre(pass.centre) {}
 
@@ -63,7 +57,7 @@ struct TableGather {
     return tap == centre ? sources.own : sources.merged;
   }
 
-  template <bool kChecks, int kRows>
+  template <int kRows>
   __device__ __forceinline__ void load(int32_t own_row, int tap, int32_t (&entries)[kRows]) const {
     const char* column = reinterpret_cast<const char*>(table + tap);
     uint32_t row_bytes = taps * sizeof(int32_t);
@@ -75,13 +69,6 @@ struct TableGather {
       entries[i] = row >= 0 ? __ldg(reinterpret_cast<const int32_t*>(column + uint64_t{row_bytes} *
                                                                                   static_cast<uint32_t>(row)))
                             : kNoNeighbor;
-    }
-    if constexpr (kChecks) {
-      int32_t minimum = kNoNeighbor;
-      int32_t maximum = kNoNeighbor;
-      MYOP_UNROLL
-      for (const int32_t entry : entries) minimum = min(minimum, entry), maximum = max(maximum, entry);
-      if (minimum < kPaddingRow || maximum >= source_rows) fail(MYOP_BAD_ENTRY);
     }
     if (lowest == nullptr) return;
     const uint32_t skipped = ballot(own_row >= 0 && is_skipped(own_row));

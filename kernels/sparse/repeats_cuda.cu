@@ -2,6 +2,8 @@
 // launch that ends at once if none does.
 #include <cooperative_groups.h>
 
+#include <utility>
+
 #include "kernels/primitives/ordered_scatter.cuh"
 #include "kernels/sparse/policies.cuh"
 
@@ -9,7 +11,7 @@ namespace myop::kernels::sparse {
 namespace {
 
 constexpr int kThreads = 512;
-constexpr int kPartColumns = 16;  // that are summed at once, which bounds the workspace
+constexpr int kPartColumns = kWarpSize;  // that are summed at once, which bounds the workspace
 
 template <class T>
 struct Merge {
@@ -40,22 +42,36 @@ __global__ void __launch_bounds__(kThreads) merge_repeats_kernel(const Merge<T> 
   for (int64_t i = global_thread(); i < job.rows * job.columns / gemm::kVectorSize<T>; i += threads)
     reinterpret_cast<Vector*>(job.to)[i] = reinterpret_cast<const Vector*>(job.from)[i];
 
-  for (int64_t first = 0; first < job.columns; first += kPartColumns) {
-    // Calls body(a sum, the offset of its lowest row's element, that of a repeated row's), and waits for all
-    // blocks.
+  for (int64_t column = lane_id(); column - lane_id() < job.columns; column += kPartColumns) {
+    // Calls body(lowest row, repeated row) with a column in each lane.
     const auto for_each_repeat = [&](const auto& body) {
-      for (int64_t row = global_thread(); row < job.rows; row += threads) {
-        const int64_t lowest = job.target(row);
-        for (int64_t c = first; lowest != row && c < min(first + kPartColumns, job.columns); ++c)
-          body(job.sums[lowest * kPartColumns + c - first], lowest * job.columns + c, row * job.columns + c);
+      for (int64_t row = global_thread(); row - lane_id() < job.rows; row += threads) {
+        const int64_t own_lowest = row < job.rows ? job.target(row) : row;
+        for (uint32_t rest = ballot(own_lowest != row); rest != 0; rest &= rest - 1) {
+          const int64_t lowest = shuffle(own_lowest, lowest_bit(rest));
+          if (column < job.columns) body(lowest, row - lane_id() + lowest_bit(rest));
+        }
       }
-      cooperative_groups::this_grid().sync();
     };
+    const auto sum = [&](int64_t row) { return job.sums + row * kPartColumns + lane_id(); };
+    const auto value = [&](int64_t row) {
+      return cast<Acc<T>>(__ldg(job.from + row * job.columns + column));
+    };
+    const auto grid = cooperative_groups::this_grid();
+    for_each_repeat([&](int64_t lowest, int64_t) { *sum(lowest) = value(lowest); });
+    grid.sync();
+    // A run of one site's rows takes one atomic.
+    int64_t site = -1;
+    Acc<T> run = 0;
+    for_each_repeat([&](int64_t lowest, int64_t row) {
+      if (site >= 0 && site != lowest) atomicAdd(sum(site), std::exchange(run, 0));
+      site = lowest, run += value(row);
+    });
+    if (site >= 0) atomicAdd(sum(site), run);
+    grid.sync();
     for_each_repeat(
-        [&](Acc<T>& sum, int64_t lowest, int64_t) { sum = cast<Acc<T>>(__ldg(job.from + lowest)); });
-    for_each_repeat(
-        [&](Acc<T>& sum, int64_t, int64_t own) { atomicAdd(&sum, cast<Acc<T>>(__ldg(job.from + own))); });
-    for_each_repeat([&](Acc<T>& sum, int64_t lowest, int64_t) { job.to[lowest] = cast<T>(sum); });
+        [&](int64_t lowest, int64_t) { job.to[lowest * job.columns + column] = cast<T>(*sum(lowest)); });
+    grid.sync();
   }
 }
 

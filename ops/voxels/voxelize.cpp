@@ -1,10 +1,13 @@
 #include "kernels/voxels/voxelize.h"
 
+#include <ATen/ops/sub.h>
+
 #include <cmath>
 
 #include "ops/common/indices.h"
 #include "ops/common/pointers.h"
 #include "ops/myop.h"
+#include "ops/primitives/segments.h"
 
 namespace myop::voxels::grouping {
 namespace {
@@ -12,6 +15,8 @@ namespace {
 using Results = std::tuple<Tensor, Tensor, Tensor, Tensor>;
 using Voxelize = Operator<"myop::voxelize", Results(const Tensor&, at::ArrayRef<double>, at::ArrayRef<double>,
                                                     const OptionalTensor&, std::optional<int64_t>)>;
+using Padded = Operator<"myop::_padded_voxels",
+                        Results(const Tensor&, at::ArrayRef<double>, at::ArrayRef<double>, int64_t, int64_t)>;
 constexpr Check kCheck{Voxelize::kName};
 
 template <class Real>
@@ -87,6 +92,24 @@ Results host(const Tensor& points, at::ArrayRef<double> voxel_size, at::ArrayRef
           voxel_offsets.resize_({counts.voxels + 1})};
 }
 
+// voxelize and segment_pad for one cloud. After the wait nothing hides the host, whose time through Python
+// and with the checks of segment_pad is twice the kernels'.
+Results padded_host(const Tensor& points, at::ArrayRef<double> voxel_size, at::ArrayRef<double> bounds,
+                    int64_t max_voxels, int64_t size) {
+  TORCH_CHECK(size >= 0 && size <= INT32_MAX, kCheck.op,
+              ": a voxel must keep from 0 to 2^31 - 1 points, got ", size);
+  const auto [indices, point_voxel, order, offsets] =
+      host(points, voxel_size, bounds, std::nullopt, max_voxels);
+  const int64_t count = indices.size(0);
+  const Tensor voxels = new_output({count, size, points.size(1)}, points.options());
+  if (has_elements(voxels))
+    primitives::apply_segments({kCheck.op, primitives::SegmentOp::kPad, offsets, order, size}, points,
+                               voxels);
+  Tensor lengths = new_output({count}, indices.options());
+  at::sub_out(lengths, offsets.narrow(0, 1, count), offsets.narrow(0, 0, count)).clamp_max_(size);
+  return {voxels, indices.narrow(1, 1, 3).contiguous(), lengths, point_voxel};
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(myop, library) {
@@ -95,6 +118,10 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
       "(Tensor points, float[] voxel_size, float[] bounds, Tensor? offsets=None, int? max_voxels=None) -> "
       "(Tensor indices, Tensor point_voxel, Tensor order, Tensor voxel_offsets)",
       Sizes::kFromData);
+  Padded::define_detached<padded_host>(library,
+                                       "(Tensor points, float[] voxel_size, float[] bounds, int max_voxels, "
+                                       "int size) -> (Tensor, Tensor, Tensor, Tensor)",
+                                       Sizes::kFromData);
 }
 
 }  // namespace myop::voxels::grouping

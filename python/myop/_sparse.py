@@ -1,10 +1,10 @@
 """Sparse convolution (Graham et al. 2018; Yan et al. 2018): kernel maps, and the operators that apply them.
 
-The sites are ``indices`` ``[N, 1 + D]``, with the batch first, in any order; D is 1 to 4. A row whose batch is -1
-is padding. Sizes of a window are one number in a list, or one for each axis.
+The sites are ``indices`` ``[N, 1 + D]``, with the batch first, in any order; D is 1 to 4. A row whose
+batch is -1 is padding. Sizes of a window are one number in a list, or one for each axis.
 
-A map's ``neighbors`` are int32 ``[M, taps]``: the input row that each output row reads at each tap, or -1 for none, or
--2 throughout a padding row. Its ``plan`` is opaque, and is good only for the version of myop that made it.
+A map's ``neighbors`` are int32 ``[M, taps]``: the input row that each output row reads at each tap, or -1
+for none, or -2 throughout a padding row. Its ``plan`` is opaque, and suits only the myop that made it.
 """
 
 import torch
@@ -29,8 +29,8 @@ def submanifold_map(
 ) -> tuple[Tensor, Tensor]:
     """The kernel map of a layer whose outputs are its input's sites, as ``neighbors`` and ``plan``.
 
-    The kernel is odd and centred. ``training`` puts in the plan what the weights' gradient needs. Without it the
-    map is smaller and made sooner, and each backward pass makes that part itself.
+    The kernel is odd and centred. ``training`` puts in the plan what the weights' gradient needs. Without
+    it the map is smaller and made sooner, and each backward pass makes that part itself.
     """
     return _submanifold_map(indices, shape, batch_size, kernel_size, dilation, training)
 
@@ -49,12 +49,12 @@ def strided_map(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The kernel map of a layer with an output wherever an input reaches. It waits for the device.
 
-    The window and the output's shape are those of ``conv3d``, or if ``transposed`` of ``conv_transpose3d``, where a
-    negative ``output_padding`` crops. ``training`` is as for :func:`submanifold_map`.
+    The window and the output's shape are those of ``conv3d``, or if ``transposed`` of ``conv_transpose3d``,
+    where a negative ``output_padding`` crops. ``training`` is as for :func:`submanifold_map`.
 
     Returns:
-        ``out_indices``, int32 ``[M, 1 + D]`` and sorted; ``neighbors``; ``reverse`` ``[N, taps]``, the output row that
-        each input reaches at each tap; and ``plan``.
+        ``out_indices``, int32 ``[M, 1 + D]`` and sorted; ``neighbors``; ``reverse`` ``[N, taps]``, the output
+        row that each input reaches at each tap; and ``plan``.
     """
     return _strided_map(
         indices,
@@ -83,7 +83,7 @@ def padded_strided_map(
     transposed: bool = False,
     training: bool = True,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """:func:`strided_map` with its outputs padded to ``capacity`` rows, so that it need not wait for the device.
+    """:func:`strided_map` with its outputs padded to ``capacity`` rows. It does not wait for the device.
 
     More sites than that raise on the CPU, and trip a device assertion on CUDA.
     """
@@ -124,7 +124,7 @@ def sparse_conv(
     inverse: bool = False,
     relu: bool = False,
 ) -> Tensor:
-    """Convolves over a kernel map. At the output's sites it equals the dense layer, and padding rows are zeros.
+    """Convolves over a kernel map. It equals the dense layer at the output's sites. Padding rows are zeros.
 
     Args:
         features: ``[N, C]``.
@@ -145,7 +145,7 @@ def sparse_conv(
 
 
 def sparse_pool(features: Tensor, neighbors: Tensor, reduce: str) -> Tensor:
-    """The "max", "mean", "sum" or "min" of each output's neighbours in ``features`` ``[N, C]``, as ``[M, C]``.
+    """The "max", "mean", "sum" or "min" of each output's neighbours in ``features``, as ``[M, C]``.
 
     Only the sites that exist count. Of equal maxima, that at the first tap takes the gradient.
     """

@@ -27,9 +27,9 @@ def voxelize(
         max_voxels: Each cloud keeps only its first voxels.
 
     Returns:
-        ``indices``, int32 ``[V, 4]`` as (cloud, z, y, x), in order of first appearance; ``point_voxel`` ``[N]``,
-        which is -1 for a dropped point; and ``order`` and ``voxel_offsets`` ``[V + 1]``, in which each voxel is
-        a segment of its points, ascending.
+        ``indices``, int32 ``[V, 4]`` as (cloud, z, y, x), in order of first appearance; ``point_voxel``
+        ``[N]``, which is -1 for a dropped point; and ``order`` and ``voxel_offsets`` ``[V + 1]``, in which
+        each voxel is a segment of its points, ascending.
     """
     return _voxelize(points, voxel_size, bounds, offsets, max_voxels)
 
@@ -59,5 +59,5 @@ def segment_reduce(values: Tensor, offsets: Tensor, reduce: str, order: Tensor |
 
 
 def segment_pad(values: Tensor, offsets: Tensor, size: int, order: Tensor | None = None) -> Tensor:
-    """The first ``size`` rows of each segment of :func:`segment_reduce`, padded with zeros: ``[S, size, C]``."""
+    """The first ``size`` rows of each segment, padded with zeros, as ``[S, size, C]``."""
     return _segment_pad(values, offsets, size, order)

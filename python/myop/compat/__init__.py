@@ -1,4 +1,4 @@
-"""Drop-in replacements for existing extensions, one module for each. ``install`` serves them under the originals' names."""
+"""Drop-in replacements for existing extensions. ``install`` serves them under the originals' names."""
 
 import importlib
 import importlib.util

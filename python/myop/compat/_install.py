@@ -90,8 +90,8 @@ class _Finder(MetaPathFinder):
 
 
 class _Relay(str):
-    """An entry of ``sys.path`` that leads nowhere. A spawned process unpickles its parent's path before it imports
-    the main module, and so installs the same drop-ins."""
+    """An entry of ``sys.path`` that leads nowhere. A spawned process unpickles its parent's path before it
+    imports the main module, and so installs the same drop-ins."""
 
     def __reduce__(self) -> tuple[Callable[..., str], tuple[object, ...]]:
         return _restore, (sorted(_FINDER.named), _FINDER.fills_in)
@@ -112,7 +112,7 @@ def _restore(named: Sequence[str], fills_in: bool) -> str:
 def install(*names: str) -> None:
     """From now on, importing an original by its own name gives myop's drop-in, in worker processes too.
 
-    With no names it serves those whose compiled original is missing. A name is served even if that is installed.
+    With no names it serves those whose compiled original is missing. A name replaces an installed one.
     """
     for name in names:
         if name not in ORIGINALS:

@@ -4,6 +4,7 @@ from typing import TypeVar
 
 import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
 from myop.nn._sparse_base import Convolution
 
@@ -11,8 +12,10 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def _is_plain(module: nn.Module, kinds: type | tuple[type, ...]) -> bool:
-    """Whether it is such a module, with no forward of the user's own."""
-    return isinstance(module, kinds) and type(module).forward.__module__.startswith(("torch.nn.", "myop."))
+    """Whether it is such a module, which neither a forward of the user's own nor a hook can change."""
+    hooked = module._forward_hooks or module._forward_pre_hooks or parametrize.is_parametrized(module)
+    own = type(module).forward.__module__.startswith(("torch.nn.", "myop."))
+    return isinstance(module, kinds) and own and not hooked
 
 
 def _steps(chain: nn.Module) -> Iterator[tuple[nn.Module, str]]:
@@ -69,10 +72,11 @@ def _fuse_within(module: nn.Module) -> None:
 
 
 def fuse_for_inference(model: Model) -> Model:
-    """A copy in eval mode, in which each sparse convolution has taken in the BatchNorm and the ReLU that follow it.
+    """A copy in eval mode, in which each sparse convolution has taken in the BatchNorm and ReLU after it.
 
-    It takes the layers of ``myop.nn`` and of the spconv drop-in, wherever a sequential container calls them in turn.
-    Layers that a model's own ``forward`` calls stay as they are.
+    It takes the layers of ``myop.nn`` and of the spconv drop-in that follow each other in a sequential
+    container, which must be called whole and not child by child. A layer with a hook or a parametrization
+    stays as it is.
     """
     fused = copy.deepcopy(model)
     with torch.no_grad():

@@ -10,7 +10,7 @@ from myop.nn._sparse_tensor import Level, SparseTensor
 
 
 class SparseModule(nn.Module):
-    """The base of a module that takes and returns a :class:`SparseTensor`, as :class:`SparseSequential` must know."""
+    """The base of a module to which :class:`SparseSequential` hands the whole :class:`SparseTensor`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -19,7 +19,7 @@ class SparseModule(nn.Module):
 
 def _known_not_empty(features: Tensor, training: bool) -> Tensor:
     """torch's BatchNorm asks whether it has rows, which a tracer cannot tell of a number of sites."""
-    if not torch.jit.is_scripting():  # noqa: SIM102, since TorchScript skips only this form
+    if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
         if torch.compiler.is_compiling():
             if not training:
                 return nn.functional.pad(features, [0, 0, 0, 1])
@@ -28,14 +28,14 @@ def _known_not_empty(features: Tensor, training: bool) -> Tensor:
 
 
 def _without_spare_row(features: Tensor, training: bool) -> Tensor:
-    if not torch.jit.is_scripting():  # noqa: SIM102
+    if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
         if torch.compiler.is_compiling() and not training:
             return features[:-1]
     return features
 
 
 class SparseSequential(SparseModule, nn.Sequential):
-    """``nn.Sequential`` for a :class:`SparseTensor`. A module that is no :class:`SparseModule` is given the features."""
+    """``nn.Sequential`` for a :class:`SparseTensor`. A module that is no SparseModule gets the features."""
 
     def __init__(self, *modules: nn.Module) -> None:
         nn.Sequential.__init__(self, *modules)
@@ -46,7 +46,7 @@ class SparseSequential(SparseModule, nn.Sequential):
             if hasattr(module, "_takes_sparse"):
                 input = module(input)
             elif hasattr(module, "running_mean"):
-                if module.training and input._padded:
+                if module.training and input.has_padding:
                     raise ValueError(
                         "A BatchNorm would count the padding rows. Call eval(), or drop the capacities."
                     )
@@ -82,7 +82,7 @@ class SubmanifoldConv(SparseModule, Convolution):
 
     def forward(self, input: SparseTensor, residual: Tensor | None = None) -> SparseTensor:
         out = input.with_features(input.features)
-        # The caller's own tensor gets no maps: its indices may be rewritten, as between replays of a CUDA graph.
+        # The caller's own tensor gets no maps: its indices may be rewritten, as for a CUDA graph's replay.
         if len(out._maps) == 0 and len(out._levels) == 0:
             out._maps = torch.jit.annotate(dict[str, tuple[Tensor, Tensor]], {})
         if self._map_key not in out._maps:
@@ -116,10 +116,18 @@ class _Strided(SparseModule, Window):
         shape, (indices, neighbors, reverse, plan) = self._strided_map(
             input.indices, input.shape, input.batch_size, self.output_padding
         )
-        out = SparseTensor(input.features, indices, shape, input.batch_size)
-        level = Level(input.indices, input.shape, input._maps, self.kernel_size, neighbors, reverse, plan)
+        out = SparseTensor(input.features, indices, shape, input.batch_size, self.capacity is not None)
+        level = Level(
+            input.indices,
+            input.shape,
+            input._maps,
+            input.has_padding,
+            self.kernel_size,
+            neighbors,
+            reverse,
+            plan,
+        )
         out._levels = input._levels + [level]  # noqa: RUF005, since TorchScript cannot unpack
-        out._padded = input._padded or self.capacity is not None
         return out
 
 
@@ -195,7 +203,7 @@ class SparseConvTranspose(_StridedConv):
 
 
 class SparseInverseConv(SparseModule, Convolution):
-    """Goes back to the sites before the last strided layer that is not yet undone, whose kernel size it must have."""
+    """Goes back to the sites before the last strided layer that is not yet undone, with its kernel size."""
 
     def __init__(
         self,
@@ -233,10 +241,9 @@ class SparseInverseConv(SparseModule, Convolution):
             True,
             self.relu,
         )
-        out = SparseTensor(features, level.indices, level.shape, input.batch_size)
+        out = SparseTensor(features, level.indices, level.shape, input.batch_size, level.has_padding)
         out._maps = level.maps
         out._levels = input._levels[:-1]
-        out._padded = input._padded
         return out
 
 
@@ -263,7 +270,7 @@ class _Pool(_Strided):
 
 
 class SparseMaxPool(_Pool):
-    """The maximum over the sites that exist, with the outputs of :class:`SparseConv`. The stride defaults to the kernel."""
+    """The maximum of the active sites, at :class:`SparseConv`'s outputs. The stride defaults to the kernel."""
 
     def forward(self, input: SparseTensor) -> SparseTensor:
         return self._pool(input, "max")

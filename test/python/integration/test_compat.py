@@ -38,7 +38,8 @@ assert spconv is myop.compat.spconv.pytorch and SparseModule is spconv.SparseMod
 assert spconv.__name__ == spconv.__spec__.name == "myop.compat.spconv.pytorch"
 assert sparse_self_attention is sptr.sparse_self_attention is myop.compat.sptr.sparse_self_attention
 assert pointnet2_utils is myop.compat.pointnet2_utils and DepthConv is myop.compat.depthconv.DepthConv
-for code in ["import spconv.pytorch.quantization", "spconv.ops", "import cumm.gemm", "import third_party.spconv"]:
+for code in ["import spconv.pytorch.quantization", "spconv.ops", "import cumm.gemm",
+             "import third_party.spconv"]:
     try:
         exec(code)
     except (ImportError, AttributeError) as error:
@@ -100,7 +101,8 @@ class Sweeps(torch.utils.data.Dataset):
 
 if __name__ == "__main__":
     for method in sys.argv[2:]:
-        loader = torch.utils.data.DataLoader(Sweeps(), sampler=[2, 9], num_workers=1, multiprocessing_context=method)
+        loader = torch.utils.data.DataLoader(Sweeps(), sampler=[2, 9], num_workers=1,
+                                             multiprocessing_context=method)
         print(sys.argv[1], *[int(counts) for counts in loader])
 """
 

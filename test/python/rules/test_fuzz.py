@@ -91,8 +91,13 @@ def test_damaged_calls(row, device):
 def test_the_rows_reach_every_operator():
     registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("myop::")}
     reached = {overload.name() for row in TABLE for overload in calls_of(row)}
-    # The first two take no tensor, and the third only hands its arguments on.
-    assert registered - reached == {"myop::_cpu_isa", "myop::_hash_rows", "myop::march_rays.whole_far"}
+    # The first two take no tensor, and the others only hand their arguments on.
+    assert registered - reached == {
+        "myop::_cpu_isa",
+        "myop::_hash_rows",
+        "myop::march_rays.whole_far",
+        "myop::_padded_voxels",
+    }
 
 
 def _of_length(tensor, dims, growth):

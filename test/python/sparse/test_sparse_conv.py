@@ -28,7 +28,7 @@ pytestmark = pytest.mark.kernel
 
 
 def dense_layer(dense, weight, transposed, stride, padding, dilation, output_padding, groups):
-    """torch's own on [B, C, ...]. It has none of four axes, so there each tap of the first is one of three."""
+    """torch's own, on [B, C, ...]. On four axes it is a sum of layers on three."""
     dims = len(stride)
     if dims < 4 and not transposed:
         return getattr(functional, f"conv{dims}d")(
@@ -164,8 +164,8 @@ def dtype(request):
 
 
 # Each width of tile, partly filled ones, several of them, and depthwise layers.
-CHANNELS = [(1, 4, 16), (1, 32, 32), (1, 16, 64), (1, 64, 64), (1, 96, 96), (1, 128, 128), (1, 72, 264), (1, 256, 256),
-            (1, 37, 67), (3, 40, 72), (8, 4, 2), (64, 1, 1), (13, 1, 1)]  # fmt: skip
+CHANNELS = [(1, 4, 16), (1, 32, 32), (1, 16, 64), (1, 64, 64), (1, 96, 96), (1, 128, 128), (1, 72, 264),
+            (1, 256, 256), (1, 37, 67), (3, 40, 72), (8, 4, 2), (64, 1, 1), (13, 1, 1)]  # fmt: skip
 
 
 @pytest.mark.parametrize(("groups", "inputs", "outputs"), CHANNELS)

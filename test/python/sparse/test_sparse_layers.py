@@ -5,11 +5,12 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrizations, prune
 
 import myop
 from helpers import NEEDS_CUDA, assert_close, reloaded_script
 from myop.nn import SparseConv, SparseInverseConv, SparseSequential, SparseTensor, SubmanifoldConv
-from sparse.inputs import distinct_sites
+from sparse.inputs import distinct_sites, line
 
 SHAPE = [9, 10, 11]
 
@@ -84,8 +85,38 @@ def test_a_layer_equals_torchs_where_it_has_sites(device, transposed):
 
 
 def test_dense_refuses_a_site_off_the_grid():
-    with pytest.raises(IndexError):
+    with pytest.raises(RuntimeError, match="out of bounds"):
         SparseTensor(torch.ones(1, 1), torch.tensor([[0, 0, 4]]), [4, 4], 1).dense()
+
+
+def test_dense_takes_the_lowest_row_of_a_site(device):
+    features = torch.tensor([[1.0], [2], [4]], device=device, requires_grad=True)
+    dense = SparseTensor(features, line([1, 0, 1], device), [3], 1).dense()
+    assert dense.tolist() == [[[2, 1, 0]]]
+    assert torch.autograd.grad(dense.sum(), features)[0].tolist() == [[1], [1], [0]]
+
+
+def test_the_sites_cannot_be_swapped_under_their_maps():
+    x = SubmanifoldConv(3, 3, 3)(sparse_input("cpu"))
+    with pytest.raises(AttributeError, match=r"indices|can't set"):
+        x.indices = x.indices.flip(0)
+
+
+def test_an_inverse_layer_leaves_the_padding_behind():
+    model = SparseSequential(SparseConv(3, 3, 2, 2, capacity=400), SparseInverseConv(3, 3, 2), _norm(3))
+    assert not model(sparse_input("cpu")).has_padding
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda conv: prune.l1_unstructured(conv, "weight", 0.5), parametrizations.weight_norm],
+    ids=["pruned", "normed"],
+)
+def test_fusing_leaves_a_weight_that_is_computed(change):
+    model, x = SparseSequential(SubmanifoldConv(3, 4, 3), _norm(4)).eval(), sparse_input("cpu")
+    with torch.no_grad():
+        change(model[0])
+        assert_close(myop.nn.fuse_for_inference(model)(x).features, model(x).features)
 
 
 def test_fusing_changes_no_result_and_leaves_the_original(device):

@@ -14,8 +14,9 @@ from myop.compat.spconv import _tensorview
 from myop.compat.spconv import pytorch as spconv
 from sparse.inputs import distinct_sites, line
 
-LAYERS = """subm_k3 subm_k133_d2 subm_k1 subm2d_k3 conv_k1_s2 conv_k3_s2_p1 conv_k2_s2 conv_k311_s211 inverse_k3_s2_p1
-inverse_k2_s2 transpose_k3_s2_p1 transpose_k2_s2 maxpool_k3_s2_p1 maxpool_k2_s2 avgpool_k3_s2_p1""".split()  # noqa: SIM905
+LAYERS = """subm_k3 subm_k133_d2 subm_k1 subm2d_k3 conv_k1_s2 conv_k3_s2_p1 conv_k2_s2 conv_k311_s211
+inverse_k3_s2_p1 inverse_k2_s2 transpose_k3_s2_p1 transpose_k2_s2 maxpool_k3_s2_p1 maxpool_k2_s2
+avgpool_k3_s2_p1""".split()  # noqa: SIM905
 SHAPE = [9, 10, 11]
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers import assert_close, assert_matches_float64
+from helpers import assert_close, assert_matches_float64, reloaded_script
 from myop.compat import torch_scatter
 
 REDUCTIONS = {"sum": torch.sum, "add": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin}
@@ -85,3 +85,17 @@ def test_softmax_and_the_gathers(device):
     )
     assert torch.equal(torch_scatter.gather_csr(src[:3], indptr), src[index])
     assert torch.equal(torch_scatter.gather_coo(src, index), src[index])
+
+
+def test_std(device):
+    src, index = torch.randn(7, 3, device=device), torch.tensor([0, 0, 0, 2, 2, 2, 2], device=device)
+    expected = torch.stack([src[:3].std(0), 0 * src[0], src[3:].std(0)])
+    assert_close(torch_scatter.scatter_std(src, index, 0), expected)
+
+
+@pytest.mark.parametrize("name", torch_scatter.__all__)
+def test_every_function_scripts(name):
+    function = getattr(torch_scatter, name)
+    arguments = torch.randn(4), torch.tensor([0, 1, 1, 3, 4] if name.endswith("csr") else [0, 2, 2, 1])
+    defaults = function.__defaults__  # which a saved function loses
+    torch.testing.assert_close(reloaded_script(function)(*arguments, *defaults), function(*arguments))

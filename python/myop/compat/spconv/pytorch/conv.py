@@ -45,7 +45,7 @@ class SparseConvolution(KeyedLayer, Convolution):
         self._set_key(ndim, subm, indice_key, algo, record_voxel_count and not (subm or inverse))
         self._set_weights(in_channels, out_channels, groups, bias, device, dtype)
         self.inverse = inverse
-        keeps_sites = subm or (math.prod(self.stride) == 1 and not any(self.padding) and not inverse)
+        keeps_sites = subm or (math.prod(self.stride) == 1 and not any(self.padding))
         self.conv1x1 = math.prod(self.kernel_size) == 1 and keeps_sites and groups == 1
 
     def _weight_by_output(self) -> Tensor:

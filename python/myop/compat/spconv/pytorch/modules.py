@@ -9,7 +9,7 @@ __all__ = ["SparseBatchNorm", "SparseModule", "SparseReLU", "SparseSequential", 
 
 
 class SparseModule(nn.Module):
-    """The base of a module to which :class:`SparseSequential` hands the whole tensor, and not its features."""
+    """The base of a module to which :class:`SparseSequential` hands the whole tensor."""
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ def is_spconv_module(module: nn.Module) -> bool:
 
 
 class SparseSequential(SparseModule, nn.Sequential):
-    """Unlike spconv's, it calls every module on an empty tensor too, so that each parameter gets a gradient."""
+    """Unlike spconv's, it calls every module on an empty tensor too, so all parameters get gradients."""
 
     def __init__(self, *args: nn.Module | OrderedDict[str, nn.Module], **kwargs: nn.Module) -> None:
         nn.Sequential.__init__(self, *args)  # type: ignore[arg-type]

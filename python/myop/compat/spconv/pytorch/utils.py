@@ -3,13 +3,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from myop._voxels import segment_pad, voxelize
+from myop._library import operator
 
 __all__ = ["PointToVoxel", "gather_features_by_pc_voxel_id"]
 
+_padded_voxels = operator("_padded_voxels")
+
 
 class PointToVoxel:
-    """:func:`myop.voxelize` and :func:`myop.segment_pad` for one cloud, which is voxelised on the device that it is on."""
+    """:func:`myop.voxelize` and :func:`myop.segment_pad` for one cloud, on the device that the cloud is on."""
 
     def __init__(
         self,
@@ -35,25 +37,23 @@ class PointToVoxel:
     def __call__(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The voxels' points ``[V, max_num_points_per_voxel, C]``, their (z, y, x), and how many points each keeps."""
+        """The voxels' points ``[V, max_num_points_per_voxel, C]``, their (z, y, x), and their counts."""
         return self.generate_voxel_with_id(pc, clear_voxels, empty_mean)[:3]
 
     def generate_voxel_with_id(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Also each point's voxel, or -1. With ``empty_mean`` a voxel is padded with its mean and not with zeros."""
+        """Also each point's voxel, or -1. With ``empty_mean`` a voxel is padded with its mean."""
         if pc.shape[1:] != (self.num_point_features,):
             raise ValueError(f"pc must be [N, {self.num_point_features}], got {list(pc.shape)}")
-        pc, size = pc.detach(), self.max_num_points_per_voxel
-        indices, point_voxel, order, offsets = voxelize(
-            pc, self._voxel_size, self._bounds, None, self.max_num_voxels
+        size = self.max_num_points_per_voxel
+        voxels, indices, counts, ids = _padded_voxels(
+            pc, self._voxel_size, self._bounds, self.max_num_voxels, size
         )
-        voxels = segment_pad(pc, offsets, size, order)
-        counts = offsets.diff().clamp_max_(size).int()
         if empty_mean:
             used = torch.arange(size, device=pc.device) < counts[:, None]
             voxels = voxels.where(used[..., None], voxels.sum(1, keepdim=True) / counts[:, None, None])
-        return voxels, indices.narrow_copy(1, 1, 3), counts, point_voxel
+        return voxels, indices, counts, ids
 
 
 def gather_features_by_pc_voxel_id(
