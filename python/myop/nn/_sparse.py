@@ -270,7 +270,7 @@ class _Pool(_Strided):
 
 
 class SparseMaxPool(_Pool):
-    """The maximum of the active sites, at :class:`SparseConv`'s outputs. The stride defaults to the kernel."""
+    """The maximum of the active sites, at :class:`SparseConv`'s outputs. The default stride is the kernel."""
 
     def forward(self, input: SparseTensor) -> SparseTensor:
         return self._pool(input, "max")

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import myop
 from helpers import (
+    NEEDS_CUDA,
     as_leaves,
     assert_close,
     assert_equal,
@@ -168,16 +169,13 @@ CHANNELS = [(1, 4, 16), (1, 32, 32), (1, 16, 64), (1, 64, 64), (1, 96, 96), (1, 
             (1, 256, 256), (1, 37, 67), (3, 40, 72), (8, 4, 2), (64, 1, 1), (13, 1, 1)]  # fmt: skip
 
 
-@pytest.mark.parametrize(("groups", "inputs", "outputs"), CHANNELS)
-@pytest.mark.parametrize("kind", ["submanifold", "large", "strided", "inverse"])
-def test_every_tile_is_exact_on_small_integers(device, dtype, kind, groups, inputs, outputs):
+def assert_exact_on_small_integers(sites, grid, kind, kernel, dtype, groups, inputs, outputs):
     """Their sums are exact in every type until they are stored, so one lost or doubled term shows."""
-    sites = random_sites(700 if device.type == "cuda" else 150).to(device)
-    kernel = [5, 3, 5] if kind == "large" else [3, 3, 3]
+    device = sites.device
     if kind in ("strided", "inverse"):
-        _, neighbors, reverse, plan = myop.strided_map(sites, **GRID, **STRIDED)
+        _, neighbors, reverse, plan = myop.strided_map(sites, **grid, **STRIDED)
     else:
-        (neighbors, plan), reverse = myop.submanifold_map(sites, **GRID, kernel_size=kernel), None
+        (neighbors, plan), reverse = myop.submanifold_map(sites, **grid, kernel_size=kernel), None
     sources, rows = (len(neighbors), len(sites))[:: 1 if kind == "inverse" else -1]
     sizes = (
         (sources, groups * inputs),
@@ -198,6 +196,26 @@ def test_every_tile_is_exact_on_small_integers(device, dtype, kind, groups, inpu
         out = layer(module)(*leaves)
         found.append([t.to(dtype) for t in (out, *torch.autograd.grad(out, leaves, leaves[3].detach()))])
     assert_equal(*found)
+
+
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), CHANNELS)
+@pytest.mark.parametrize("kind", ["submanifold", "large", "strided", "inverse"])
+def test_every_tile_is_exact_on_small_integers(device, dtype, kind, groups, inputs, outputs):
+    sites = random_sites(700 if device.type == "cuda" else 150).to(device)
+    kernel = [5, 3, 5] if kind == "large" else [3, 3, 3]
+    assert_exact_on_small_integers(sites, GRID, kind, kernel, dtype, groups, inputs, outputs)
+
+
+@NEEDS_CUDA
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs"), [(1, 96, 96), (1, 128, 128), (1, 250, 256), (2, 72, 67)]
+)
+def test_wide_tiles_on_cuda(dtype, groups, inputs, outputs):
+    """They are taken only where the rows fill the GPU."""
+    count = 128 * torch.cuda.get_device_properties(0).multi_processor_count + 5
+    sites = line(torch.randint(4 * count, (count,)).tolist(), "cuda")
+    grid = {"shape": [4 * count], "batch_size": 1}
+    assert_exact_on_small_integers(sites, grid, "submanifold", [3], dtype, groups, inputs, outputs)
 
 
 def test_tf32_is_used_only_where_torch_allows_it(device):
