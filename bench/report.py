@@ -14,7 +14,7 @@ PAGE = ROOT / "docs" / "guides" / "performance.md"
 # The chart leaves out the rows that vary another, or whose baseline does another job.
 LEFT_OUT = re.compile(
     r"D = |on pairs|stage [15]|bfloat16, NCHW|float32, NHWC|stride|groups|depthconv 3 |avg_pool"
-    r"|8,192|uneven|float32, scattered"
+    r"|8,192|uneven|float32, scattered|sparse_conv"
 )
 CHART = ROOT / "docs" / "images" / "speedup.png"
 TEXT_COLUMNS = ("Work", "Step", "Fastest baseline, ms")
@@ -119,12 +119,24 @@ def _forward_peer_table(name: str) -> str:
     return "\n".join(lines)
 
 
+def _sparse_peer_table() -> str:
+    """For each step the file has spconv's time, and that of the fastest other library."""
+    ours = {(row.work, row.step): row.ms for _, results in _load("cuda") for row in results}
+    lines = ["", "| Work | Step | spconv, ms | Ratio | Triton, ms | Ratio |", "|---|---|--:|--:|--:|--:|"]
+    for work, steps in json.loads((RESULTS / "sparse_peers.json").read_text()).items():
+        for step, times in steps.items():
+            cells = [" | " if ms is None else f"{ms:g} | {ms / ours[work, step]:.1f}" for ms in times]
+            lines.append(f"| {work} | {step} | {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
 def page() -> str:
     """The page with fresh tables between its markers."""
     tables = {
         "cuda": _table("cuda"),
         "cpu": _table("cpu"),
         "growth": _growth_table(),
+        "sparse_peers": _sparse_peer_table(),
         "sptr": _peer_table("sptr", "attention, tables, ", "Peak, MiB", "peak_mib"),
         "radiance_peers": _peer_table("radiance_peers", "", "Peer", "peer"),
         "point_peers": _forward_peer_table("point_peers"),

@@ -375,17 +375,17 @@ void convolve(ThisCpu, const Layer& layer, const Epilogue& epilogue, void* out) 
 }
 
 template <>
-void convolve_backward(ThisCpu cpu, const Layer& layer, const Gradients& gradients) {
+void convolve_backward(ThisCpu backend, const Layer& layer, const Gradients& gradients) {
   dispatch_floating(layer.dtype, [&]<class T>() {
     const Pass pass = Pass::backward(layer, sizeof(T));
     const auto* own = static_cast<const T*>(gradients.grad);
     Source<T> grad{own, own, pass.centre, layer.channels.groups * layer.channels.outputs};
     if (pass.merges && *layer.map.repeats != 0)
-      grad.merged = merge_repeats(cpu, layer.map, own, grad.columns);
+      grad.merged = merge_repeats(backend, layer.map, own, grad.columns);
     if (gradients.features != nullptr)
       Convolution<T>(pass, grad, layer.is_depthwise()).run({}, static_cast<T*>(gradients.features));
     if (gradients.weight != nullptr)
-      WeightGradient<T>(layer, grad).run(cpu, static_cast<T*>(gradients.weight));
+      WeightGradient<T>(layer, grad).run(backend, static_cast<T*>(gradients.weight));
   });
 }
 

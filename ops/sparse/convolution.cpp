@@ -164,7 +164,9 @@ std::tuple<Tensor, Tensor> backward_host(const Tensor& grad, const Tensor& featu
     // A map that was not built for training gets its pairs for this call alone.
     if (auto& map = layer.map; gradients.weight != nullptr && map.pair_capacity == 0) {
       const int64_t capacity = map.outputs * map.listed_taps();
-      map.use_pairs(backend.workspace.template take<int32_t>(map.pair_words(map.taps, capacity)), capacity);
+      map.use_pairs(backend.workspace.template take<int32_t>(
+                        kernels::sparse::KernelMap::pair_words(map.taps, capacity)),
+                    capacity);
       kernels::sparse::list_pairs(backend, map);
     }
     kernels::sparse::convolve_backward(backend, layer, gradients);
