@@ -19,19 +19,15 @@ class SparseModule(nn.Module):
 
 def _known_not_empty(features: Tensor, training: bool) -> Tensor:
     """torch's BatchNorm asks whether it has rows, which a tracer cannot tell of a number of sites."""
-    if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
-        if torch.compiler.is_compiling():
-            if not training:
-                return nn.functional.pad(features, [0, 0, 0, 1])
-            assume(features.size(0) > 1)
+    if not torch.jit.is_scripting() and torch.compiler.is_compiling():  # type: ignore[attr-defined]
+        if not training:
+            return nn.functional.pad(features, [0, 0, 0, 1])
+        assume(features.size(0) > 1)
     return features
 
 
 def _without_spare_row(features: Tensor, training: bool) -> Tensor:
-    if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
-        if torch.compiler.is_compiling() and not training:
-            return features[:-1]
-    return features
+    return features[:-1] if torch.compiler.is_compiling() and not training else features
 
 
 class SparseSequential(SparseModule, nn.Sequential):
