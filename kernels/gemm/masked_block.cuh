@@ -38,7 +38,7 @@ __device__ __forceinline__ void masked_block_tile(const Problem& problem, const 
   const int32_t own_row = any_gather.row((place.row_tile * Shape::kWarps + warp_id()) * Shape::kWarpRows +
                                          lane_id() % Shape::kWarpRows);
   const Gather gather = any_gather.ready();
-  const int32_t own_marked = marked_row(gather, own_row);
+  const int32_t own_encoded = encode_row(gather, own_row);
   const uint32_t mask = block_mask(entries.load(gather, own_row, 0), shared.masks);
 
   constexpr int kTileChunks = Shape::kColumns * kStepChunks;
@@ -83,7 +83,7 @@ __device__ __forceinline__ void masked_block_tile(const Problem& problem, const 
 
   Accumulators<kRows, Shape::kColumns> acc;
   mainloop.run(acc, __popc(mask) * weights.steps, next_tile, fetch, take);
-  epilogue<T>(problem, place, acc, own_marked);
+  epilogue<T>(problem, place, acc, own_encoded);
 }
 
 template <class T, class Shape, class Gather>

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kSimtThreads, 3)
   const Place place(problem, weights);
   const int32_t own_row = any_gather.row(place.row_tile * kSimtThreads + threadIdx.x);
   const Gather gather = any_gather.ready();
-  const int32_t own_marked = marked_row(gather, own_row);
+  const int32_t own_encoded = encode_row(gather, own_row);
   const uint32_t row_vectors = static_cast<uint32_t>(problem.channels.groups) * problem.vectors;
   const int first_row = lane_id() / 8;
   const int first_columns = lane_id() % 8;
@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(kSimtThreads, 3)
   const int outputs = static_cast<int>(problem.channels.outputs);
   MYOP_UNROLL
   for (int row = 0; row < kRows; ++row) {
-    const int32_t marked = shuffle(own_marked, first_row + 4 * row);
+    const int32_t encoded = shuffle(own_encoded, first_row + 4 * row);
     MYOP_UNROLL
     for (int i = 0; i < 4 * kSpans; i += kWidth) {
       const int output = place.first_output + i / 4 * 32 + first_columns * 4 + i % 4;
@@ -110,8 +110,8 @@ __global__ void __launch_bounds__(kSimtThreads, 3)
       MYOP_UNROLL
       for (int c = 0; c < kWidth; ++c) values[c] = acc[row][i / 4][i % 4 + c];
       const int channel = place.group * outputs + output;
-      outputs % kWidth == 0 ? finish<T, true>(problem, values, marked, channel, kWidth)
-                            : finish<T, false>(problem, values, marked, channel, outputs - output);
+      outputs % kWidth == 0 ? finish<T, true>(problem, values, encoded, channel, kWidth)
+                            : finish<T, false>(problem, values, encoded, channel, outputs - output);
     }
   }
 }

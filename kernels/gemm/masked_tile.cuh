@@ -157,7 +157,7 @@ struct Cursor {
 
 // A row of the result as the epilogue needs it: -1 for none, and below that a padding row.
 template <class Gather>
-__device__ __forceinline__ int32_t marked_row(const Gather& gather, int32_t row) {
+__device__ __forceinline__ int32_t encode_row(const Gather& gather, int32_t row) {
   return row >= 0 && gather.is_padding(row) ? -2 - row : row;
 }
 
@@ -165,9 +165,9 @@ __device__ __forceinline__ int32_t marked_row(const Gather& gather, int32_t row)
 // them.
 template <class T, bool kAligned, size_t kWidth>
 __device__ __forceinline__ void finish(const Problem& problem, std::array<Acc<T>, kWidth> values,
-                                       int32_t marked, int channel, int wanted) {
-  if (marked == -1) return;
-  const int64_t row = marked < 0 ? -2 - marked : marked;
+                                       int32_t encoded, int channel, int wanted) {
+  if (encoded == -1) return;
+  const int64_t row = encoded < 0 ? -2 - encoded : encoded;
   const int64_t offset = row * static_cast<int>(problem.channels.groups * problem.channels.outputs) + channel;
   const auto add = [&](const void* array, int64_t first) {
     if (array == nullptr) return;
@@ -184,21 +184,21 @@ __device__ __forceinline__ void finish(const Problem& problem, std::array<Acc<T>
   T* to = static_cast<T*>(problem.target) + offset;
   MYOP_UNROLL
   for (int i = 0; i < kWidth; ++i) {
-    if (marked < 0 || (problem.relu && values[i] < 0)) values[i] = 0;
+    if (encoded < 0 || (problem.relu && values[i] < 0)) values[i] = 0;
     if (!kAligned && i < wanted) to[i] = cast<T>(values[i]);
   }
   if constexpr (kAligned) store_whole_pack(to, values);
 }
 
-// Of the accumulators of an MMA. Lane i has the warp's row i in `own_marked`.
+// Of the accumulators of an MMA. Lane i has the warp's row i in `own_encoded`.
 template <class T, int kRows, int kColumns>
 __device__ __forceinline__ void epilogue(const Problem& problem, const Place& place,
-                                         const Accumulators<kRows, kColumns>& acc, int32_t own_marked) {
+                                         const Accumulators<kRows, kColumns>& acc, int32_t own_encoded) {
   constexpr int kWidth = output_width<T>(kColumns);
   const int outputs = static_cast<int>(problem.channels.outputs);
-  int32_t marked[kRows];
+  int32_t encoded[kRows];
   MYOP_UNROLL
-  for (int row = 0; row < kRows; ++row) marked[row] = shuffle(own_marked, lane_id() / kQuad * kRows + row);
+  for (int row = 0; row < kRows; ++row) encoded[row] = shuffle(own_encoded, lane_id() / kQuad * kRows + row);
   const auto store = [&](auto aligned) {
     MYOP_UNROLL
     for (int v = 0; v < kColumns / kQuad / kWidth; ++v) {
@@ -209,7 +209,7 @@ __device__ __forceinline__ void epilogue(const Problem& problem, const Place& pl
         Pack<T, kWidth> values;
         MYOP_UNROLL
         for (int i = 0; i < kWidth; ++i) values[i] = acc.at(row, (v * kWidth + i) / 2, i % 2);
-        finish<T, decltype(aligned)::value>(problem, values, marked[row], place.group * outputs + output,
+        finish<T, decltype(aligned)::value>(problem, values, encoded[row], place.group * outputs + output,
                                             outputs - output);
       }
     }

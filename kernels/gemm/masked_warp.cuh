@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, blocks_per_sm(kColu
   const Place place(problem, weights);
   const int32_t own_row = any_gather.row(place.row_tile * blockDim.x + threadIdx.x);
   const Gather gather = any_gather.ready();
-  const int32_t own_marked = marked_row(gather, own_row);
+  const int32_t own_encoded = encode_row(gather, own_row);
   const uint32_t row_vectors = static_cast<uint32_t>(problem.channels.groups) * problem.vectors;
 
   Accumulators<kRows, kColumns> acc;
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, blocks_per_sm(kColu
       }
     }
   }
-  epilogue<T>(problem, place, acc, own_marked);
+  epilogue<T>(problem, place, acc, own_encoded);
 #else
   __trap();
 #endif

@@ -41,9 +41,9 @@ __global__ void depthwise_kernel(const gemm::masked::Problem problem, const Tabl
     for (int c = 0; c < kWidth; ++c) sum[c] += values[c] * factors[c];
   }
   const auto channels = static_cast<int>(problem.channels.groups);
-  const int32_t marked = gemm::masked::marked_row(gather, row);
-  channels % kWidth == 0 ? gemm::masked::finish<T, true>(problem, sum, marked, channel, kWidth)
-                         : gemm::masked::finish<T, false>(problem, sum, marked, channel, channels - channel);
+  const int32_t encoded = gemm::masked::encode_row(gather, row);
+  channels % kWidth == 0 ? gemm::masked::finish<T, true>(problem, sum, encoded, channel, kWidth)
+                         : gemm::masked::finish<T, false>(problem, sum, encoded, channel, channels - channel);
 }
 
 constexpr int kLanes = 4;  // a block takes this many vectors of a split
