@@ -125,17 +125,24 @@ MYOP_API at::Tensor attention_step2_with_rel_pos_value(const at::Tensor& attn, c
                                                        const at::Tensor& table, const at::Tensor& rel_idx);
 
 /// Picks `count` of points [B, N, 3], each the farthest from those before it, as [B, count] padded with -1.
-/// lengths [B] says how many points of each cloud are real.
+/// lengths [B] says how many points of each cloud are real. Here and in the next four, flat points [N, 3] are
+/// one cloud, or with two offsets [B + 1] a ragged batch, and no tensor then has the axis B.
 MYOP_API at::Tensor farthest_point_sample(const at::Tensor& points, int64_t count,
-                                          const std::optional<at::Tensor>& lengths = {});
+                                          const std::optional<at::Tensor>& lengths = {},
+                                          const std::optional<at::Tensor>& offsets = {},
+                                          const std::optional<at::Tensor>& sample_offsets = {});
 
 /// The k nearest points to each of queries [B, M, 3]. Returns squared distances and indices, each [B, M, k].
 MYOP_API std::tuple<at::Tensor, at::Tensor> knn(const at::Tensor& points, const at::Tensor& queries,
-                                                int64_t k, const std::optional<at::Tensor>& lengths = {});
+                                                int64_t k, const std::optional<at::Tensor>& lengths = {},
+                                                const std::optional<at::Tensor>& offsets = {},
+                                                const std::optional<at::Tensor>& query_offsets = {});
 
 /// The first k points that are nearer to each query than the radius, as [B, M, k] padded with -1.
 MYOP_API at::Tensor ball_query(const at::Tensor& points, const at::Tensor& queries, double radius, int64_t k,
-                               const std::optional<at::Tensor>& lengths = {});
+                               const std::optional<at::Tensor>& lengths = {},
+                               const std::optional<at::Tensor>& offsets = {},
+                               const std::optional<at::Tensor>& query_offsets = {});
 
 /// Gathers features [B, N, C] by index [B, M, K], giving [B, M, K, C]. The index -1 gathers zeros.
 MYOP_API at::Tensor group_points(const at::Tensor& features, const at::Tensor& index);
@@ -144,9 +151,29 @@ MYOP_API at::Tensor group_points(const at::Tensor& features, const at::Tensor& i
 MYOP_API at::Tensor interpolate_points(const at::Tensor& features, const at::Tensor& index,
                                        const at::Tensor& weights);
 
+/// For each cloud, the mean squared distance from a to its nearest point of b, plus the reverse, as [B].
+MYOP_API at::Tensor chamfer_distance(const at::Tensor& a, const at::Tensor& b,
+                                     const std::optional<at::Tensor>& a_offsets = {},
+                                     const std::optional<at::Tensor>& b_offsets = {});
+
+/// The first k of points [N, 3] within the radius of each query, as [M, k] padded with -1. They come from the
+/// cells of table [B, Z, Y, X] that are up to `reach` away from query_cells [M, 4].
+MYOP_API at::Tensor voxel_query(const at::Tensor& points, const at::Tensor& table, const at::Tensor& queries,
+                                const at::Tensor& query_cells, at::IntArrayRef reach, double radius,
+                                int64_t k);
+
 /// Whether each of boxes [B, M, 7] holds each of points [B, N, 3], as bool [B, M, N]. A 3D box is its centre,
 /// its sizes and its heading.
 MYOP_API at::Tensor points_in_boxes(const at::Tensor& points, const at::Tensor& boxes, double margin = 0.);
+
+/// The lowest of those boxes that holds each point, or -1, as [B, N].
+MYOP_API at::Tensor first_box(const at::Tensor& points, const at::Tensor& boxes, double margin = 0.);
+
+/// The "max" or "mean" of features [N, C] over the first points in each cell of boxes [M, 7], as [M, *cells,
+/// C].
+MYOP_API at::Tensor roiaware_pool3d(const at::Tensor& points, const at::Tensor& features,
+                                    const at::Tensor& boxes, at::IntArrayRef cells,
+                                    std::string_view reduce = "max", std::optional<int64_t> max_points = {});
 
 /// The positions and features of each box's first points, repeated in turn. Returns pooled [B, M, samples, 3
 /// + C] and count [B, M].

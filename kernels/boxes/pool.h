@@ -22,6 +22,10 @@ struct BoxedClouds {
 template <class Backend, class Real>
 void mark_inside(Backend backend, const BoxedClouds<Real>& clouds, bool* inside);
 
+// `first` [batch, points] gets the lowest box that holds each point, or -1.
+template <class Backend, class Real>
+void find_first_box(Backend backend, const BoxedClouds<Real>& clouds, int64_t* first);
+
 // `index` [batch, boxes, samples] gets each box's first points, repeated in turn, or else -1. `counts`
 // [batch, boxes] gets the number of different ones. There are at most 2^30 points and samples.
 template <class Backend, class Real>

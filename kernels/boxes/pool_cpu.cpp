@@ -1,62 +1,9 @@
-#include <algorithm>
-#include <array>
-#include <cstring>
-
-#include "kernels/boxes/pool.h"
-#include "kernels/boxes/shapes_math.h"
+#include "kernels/boxes/tiles_cpu.h"
 #include "kernels/common/cpu/parallel.h"
 #include "kernels/common/cpu/rows.h"
 
 namespace myop::kernels::boxes {
 namespace {
-
-constexpr int64_t kTile = 1024;
-constexpr int64_t kBand = 32;
-
-// Some points, axis by axis, which stay in the cache while a band of boxes passes over them.
-template <class Real>
-class PointTile {
- public:
-  PointTile(const BoxedClouds<Real>& clouds, int64_t cloud, int64_t first)
-      : size_(std::min(kTile, clouds.points - first)) {
-    const Real* xyz = clouds.xyz + (cloud * clouds.points + first) * 3;
-    for (int64_t i = 0; i < size_; ++i) {
-      for (int axis = 0; axis < 3; ++axis) axes_[axis][i] = xyz[3 * i + axis];
-    }
-  }
-
-  int64_t size() const { return size_; }
-
-  void mark(const Enclosure<Real> box, uint8_t* __restrict inside) const {
-    for (int64_t i = 0, size = size_; i < size; ++i) {
-      inside[i] = static_cast<uint8_t>(box.holds(axes_[0][i], axes_[1][i], axes_[2][i]));
-    }
-  }
-
- private:
-  int64_t size_;
-  std::array<std::array<Real, kTile>, 3> axes_;
-};
-
-// Some boxes of one cloud.
-template <class Real>
-struct BoxBand {
-  int64_t cloud;
-  int64_t first;  // counted through all clouds
-  int64_t size;
-  std::array<Enclosure<Real>, kBand> boxes;
-
-  static int64_t per_cloud(const BoxedClouds<Real>& clouds) { return ceil_div(clouds.boxes, kBand); }
-
-  BoxBand(const BoxedClouds<Real>& clouds, int64_t band)
-      : cloud(band / per_cloud(clouds)),
-        first(cloud * clouds.boxes + band % per_cloud(clouds) * kBand),
-        size(std::min(kBand, (cloud + 1) * clouds.boxes - first)) {
-    for (int64_t i = 0; i < size; ++i) {
-      boxes[i] = Enclosure<Real>::read(clouds.values + (first + i) * kBoxValues, clouds.margin);
-    }
-  }
-};
 
 template <class T>
 void pool_box(const PoolArgs& args, int64_t box) {
@@ -105,25 +52,43 @@ void mark_inside(Backend, const BoxedClouds<Real>& clouds, bool* inside) {
 }
 
 template <class Backend, class Real>
+void find_first_box(Backend backend, const BoxedClouds<Real>& clouds, int64_t* first) {
+  const int64_t all_boxes = clouds.batch * clouds.boxes;
+  auto* boxes = backend.workspace.template take<Enclosure<Real>>(all_boxes);
+  parallel_for(all_boxes, 64, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i)
+      boxes[i] = Enclosure<Real>::read(clouds.values + i * kBoxValues, clouds.margin);
+  });
+  const int64_t tiles = ceil_div(clouds.points, kTile);
+  parallel_queue(clouds.batch * tiles, all_boxes * clouds.points / 4, [&](int64_t task) {
+    const int64_t cloud = task / tiles;
+    const PointTile<Real> tile(clouds, cloud, task % tiles * kTile);
+    int64_t* found = first + cloud * clouds.points + task % tiles * kTile;
+    std::fill_n(found, tile.size(), -1);
+    for (int64_t box = clouds.boxes - 1; box >= 0; --box) {
+      tile.for_each_inside(boxes[cloud * clouds.boxes + box], [&](int64_t point) {
+        found[point] = box;
+        return true;
+      });
+    }
+  });
+}
+
+template <class Backend, class Real>
 void list_inside(Backend, const BoxedClouds<Real>& clouds, int32_t samples, int32_t* index,
                  int64_t* counts) {  // NOLINT(*-non-const-parameter): the lambda writes to it
   const int64_t tasks = clouds.batch * BoxBand<Real>::per_cloud(clouds);
   parallel_queue(tasks, clouds.batch * clouds.boxes * (clouds.points / 4 + samples), [&](int64_t task) {
     const BoxBand<Real> band(clouds, task);
     std::array<int32_t, kBand> found{};
-    std::array<uint8_t, kTile> inside;
     for (int64_t first = 0; first < clouds.points; first += kTile) {
       const PointTile<Real> tile(clouds, band.cloud, first);
       for (int64_t i = 0; i < band.size; ++i) {
         if (found[i] == samples) continue;
-        tile.mark(band.boxes[i], inside.data());
-        for (int64_t next = 0; found[i] < samples; ++next) {
-          const auto* hit =
-              static_cast<const uint8_t*>(std::memchr(inside.data() + next, 1, tile.size() - next));
-          if (hit == nullptr) break;
-          next = hit - inside.data();
-          index[(band.first + i) * samples + found[i]++] = static_cast<int32_t>(first + next);
-        }
+        tile.for_each_inside(band.boxes[i], [&](int64_t point) {
+          index[(band.first + i) * samples + found[i]++] = static_cast<int32_t>(first + point);
+          return found[i] < samples;
+        });
       }
     }
     for (int64_t i = 0; i < band.size; ++i) {
@@ -147,6 +112,8 @@ void pool_points(ThisCpu, const PoolArgs& args) {
 
 template void mark_inside(ThisCpu, const BoxedClouds<float>&, bool*);
 template void mark_inside(ThisCpu, const BoxedClouds<double>&, bool*);
+template void find_first_box(ThisCpu, const BoxedClouds<float>&, int64_t*);
+template void find_first_box(ThisCpu, const BoxedClouds<double>&, int64_t*);
 template void list_inside(ThisCpu, const BoxedClouds<float>&, int32_t, int32_t*, int64_t*);
 template void list_inside(ThisCpu, const BoxedClouds<double>&, int32_t, int32_t*, int64_t*);
 

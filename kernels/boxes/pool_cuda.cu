@@ -1,8 +1,8 @@
+#include "kernels/boxes/list_points.cuh"
 #include "kernels/boxes/pool.h"
 #include "kernels/boxes/shapes_math.h"
 #include "kernels/common/cuda/pack.cuh"
 #include "kernels/common/cuda/warp.cuh"
-#include "kernels/primitives/scan.cuh"
 
 namespace myop::kernels::boxes {
 namespace {
@@ -36,41 +36,39 @@ __global__ void mark_inside_kernel(BoxedClouds<Real> clouds, unsigned tiles, uns
   }
 }
 
-// A block for each box. It passes over the cloud until it has enough.
+template <class Real>
+__global__ void __launch_bounds__(kBlockSize)
+    first_box_kernel(BoxedClouds<Real> clouds, unsigned tiles, int64_t* first) {
+  __shared__ Enclosure<Real> boxes[kBlockSize];
+  const int64_t cloud = blockIdx.x / tiles;
+  const int64_t point = int64_t{blockIdx.x % tiles} * kBlockSize + threadIdx.x;
+  const int64_t row = cloud * clouds.points + min(point, clouds.points - 1);
+  const Real x = clouds.xyz[3 * row], y = clouds.xyz[3 * row + 1], z = clouds.xyz[3 * row + 2];
+  int64_t found = -1;
+  for (int64_t start = 0; start < clouds.boxes && __syncthreads_or(found < 0); start += kBlockSize) {
+    const int count = static_cast<int>(min(clouds.boxes - start, int64_t{kBlockSize}));
+    if (threadIdx.x < count) {
+      boxes[threadIdx.x] = Enclosure<Real>::read(
+          clouds.values + (cloud * clouds.boxes + start + threadIdx.x) * kBoxValues, clouds.margin);
+    }
+    __syncthreads();
+    int lowest = -1;
+    for (int b = count - 1; b >= 0; --b) lowest = Enclosure<Real>(boxes[b]).holds(x, y, z) ? b : lowest;
+    if (found < 0 && lowest >= 0) found = start + lowest;
+  }
+  if (point < clouds.points) first[row] = found;
+}
+
+// A block for each box.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
     list_inside_kernel(BoxedClouds<Real> clouds, int32_t samples, int32_t* all_index, int64_t* counts) {
-  constexpr int kRows = 8;
   const int64_t box_number = blockIdx.x;
   const auto box = Enclosure<Real>::read(clouds.values + box_number * kBoxValues, clouds.margin);
   const Real* xyz = clouds.xyz + box_number / clouds.boxes * clouds.points * 3;
-  const auto size = static_cast<int32_t>(clouds.points);
   int32_t* index = all_index + box_number * samples;
-
-  int32_t found = 0;
-  for (int32_t start = 0; start < size && found < samples; start += kRows * kBlockSize) {
-    const int32_t first = start + warp_id() * kRows * kWarpSize + lane_id();
-    std::array<uint32_t, kRows> hits;
-    int count = 0;
-    MYOP_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const Real* point = xyz + int64_t{min(first + row * kWarpSize, size - 1)} * 3;
-      hits[row] = ballot(box.holds(__ldg(point), __ldg(point + 1), __ldg(point + 2)) &
-                         (first + row * kWarpSize < size));
-      count += __popc(hits[row]);
-    }
-    const auto scan = primitives::block_scan_of_warps(count);
-    int32_t row_start = found + scan.start;
-    found += scan.total;
-    MYOP_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      if (hits[row] == 0) continue;
-      const int32_t place = row_start + rank_among(hits[row]);
-      if ((hits[row] >> lane_id() & 1) && place < samples) index[place] = first + row * kWarpSize;
-      row_start += __popc(hits[row]);
-    }
-  }
-  found = min(found, samples);
+  const int32_t found =
+      list_points<kBlockSize>(box, xyz, static_cast<int32_t>(clouds.points), samples, index);
   __syncthreads();
   for (int32_t place = found + threadIdx.x; place < samples; place += kBlockSize) {
     index[place] = found == 0 ? -1 : index[place % found];
@@ -132,6 +130,12 @@ void mark_inside(Backend cuda, const BoxedClouds<Real>& clouds, bool* inside) {
 }
 
 template <class Backend, class Real>
+void find_first_box(Backend cuda, const BoxedClouds<Real>& clouds, int64_t* first) {
+  const unsigned tiles = blocks_for(clouds.points, kBlockSize);
+  first_box_kernel<<<blocks_for(clouds.batch * tiles, 1), kBlockSize, 0, cuda.stream>>>(clouds, tiles, first);
+}
+
+template <class Backend, class Real>
 void list_inside(Backend cuda, const BoxedClouds<Real>& clouds, int32_t samples, int32_t* index,
                  int64_t* counts) {
   list_inside_kernel<<<blocks_for(clouds.batch * clouds.boxes, 1), kBlockSize, 0, cuda.stream>>>(
@@ -156,6 +160,8 @@ void pool_points(Cuda cuda, const PoolArgs& args) {
 
 template void mark_inside(Cuda, const BoxedClouds<float>&, bool*);
 template void mark_inside(Cuda, const BoxedClouds<double>&, bool*);
+template void find_first_box(Cuda, const BoxedClouds<float>&, int64_t*);
+template void find_first_box(Cuda, const BoxedClouds<double>&, int64_t*);
 template void list_inside(Cuda, const BoxedClouds<float>&, int32_t, int32_t*, int64_t*);
 template void list_inside(Cuda, const BoxedClouds<double>&, int32_t, int32_t*, int64_t*);
 

@@ -1,6 +1,7 @@
 // Boxes in the form that the kernels work on.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -119,13 +120,19 @@ struct alignas(16) Enclosure {
             reach(box.half_z)};
   }
 
-  // Without a branch, so that a loop over points becomes vector instructions.
-  MYOP_INLINE bool holds(Real point_x, Real point_y, Real point_z) const {
+  // In the box's own frame. Each step is rounded, so that every kernel finds the same points.
+  MYOP_INLINE std::array<Real, 3> local(Real point_x, Real point_y, Real point_z) const {
     const Real dx = point_x - x;
     const Real dy = point_y - y;
-    return (static_cast<int>(std::abs(dx * cos + dy * sin) <= reach_x) &
-            static_cast<int>(std::abs(dy * cos - dx * sin) <= reach_y) &
-            static_cast<int>(std::abs(point_z - z) <= reach_z)) != 0;
+    return {rounded_product(dx, cos) + rounded_product(dy, sin),
+            rounded_product(dy, cos) - rounded_product(dx, sin), point_z - z};
+  }
+
+  // Without a branch, so that a loop over points becomes vector instructions.
+  MYOP_INLINE bool holds(Real point_x, Real point_y, Real point_z) const {
+    const auto [along, across, up] = local(point_x, point_y, point_z);
+    return (static_cast<int>(std::abs(along) <= reach_x) & static_cast<int>(std::abs(across) <= reach_y) &
+            static_cast<int>(std::abs(up) <= reach_z)) != 0;
   }
 };
 

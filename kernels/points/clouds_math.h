@@ -13,6 +13,11 @@ namespace myop::kernels::points {
 // After every index, so that it loses every tie.
 constexpr int32_t kNoPoint = std::numeric_limits<int32_t>::max();
 
+// A point of a cloud as the results name it.
+MYOP_INLINE int32_t result_index(int32_t index, int32_t first_index) {
+  return index == kNoPoint ? -1 : first_index + index;
+}
+
 template <class Real>
 constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
 
@@ -94,7 +99,15 @@ struct alignas(16) BoundingBox {
     return length2(gap[0], gap[1], gap[2]);
   }
 
-  // Likewise, none has a greater one.
+  // Likewise from any point of another box.
+  MYOP_INLINE Real gap2(const BoundingBox& other) const {
+    const auto gap = [&](int axis) {
+      return max_of(max_of(low[axis] - other.high[axis], other.low[axis] - high[axis]), Real{0});
+    };
+    return length2(gap(0), gap(1), gap(2));
+  }
+
+  // No point of the box has a greater distance2.
   MYOP_INLINE Real reach2(const Position<Real>& p) const {
     const auto reach = [&](int axis) { return max_of(high[axis] - p[axis], p[axis] - low[axis]); };
     return length2(reach(0), reach(1), reach(2));

@@ -5,14 +5,7 @@ namespace myop::kernels::points {
 namespace {
 
 constexpr int kWarps = kBlockSize / kWarpSize;
-constexpr int kPointsPerThread = 2;
-
-// The cube that the curve fills. A point outside counts as on its surface, which only slows a search.
-template <class Real>
-struct Frame {
-  Position<Real> centre;
-  Real side;
-};
+constexpr int kKeyTileShift = 9;
 
 // Each warp bounds a sample of the cloud, and the median of their sizes sets the frame. The cloud's own
 // bounds would take another pass, and one stray point would squeeze all others into a cell.
@@ -47,82 +40,102 @@ __device__ Frame<Real> frame_of(const Real* xyz, int32_t length) {
   return frames[lowest_bit(ballot(wider == with_extent / 2))];
 }
 
-// After Skilling (2004): each level reflects and swaps the axes below it, and its bits are a Gray code.
-__device__ uint64_t hilbert_key(std::array<uint32_t, 3> cell, int bits) {
-  uint64_t key = 0;
-  for (int level = bits - 1; level >= 0; --level) {
-    const uint32_t below = (1U << level) - 1;
-    MYOP_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
-      const uint32_t bit = cell[axis] >> level & 1;
-      key = key << 1 | ((key & 1) ^ bit);
-      const uint32_t swapped = bit ? 0 : (cell[0] ^ cell[axis]) & below;
-      cell[axis] ^= swapped;
-      cell[0] ^= bit ? below : swapped;
-    }
-  }
-  return key;
-}
-
-// A key is the cloud, a bit that is set for a point that is not usable, and 3 * bits bits of the curve.
 template <class Real>
-__global__ void curve_keys_kernel(Clouds<Real> clouds, unsigned blocks_per_cloud, int bits, uint64_t* keys,
-                                  int32_t* order) {
-  const int64_t cloud = blockIdx.x / blocks_per_cloud;
-  const int32_t length = clouds.length(cloud);
-  const Frame<Real> frame = frame_of(clouds.points(cloud), length);
-  const Real cells = static_cast<Real>(1 << bits);
-  const Real scale = cells / frame.side;
-  for (int step = 0; step < kPointsPerThread; ++step) {
-    const int32_t i = (blockIdx.x % blocks_per_cloud * kPointsPerThread + step) * kBlockSize + threadIdx.x;
-    if (i >= clouds.size) return;
-    const auto point = CloudPoint<Real>::read(clouds.points(cloud), i, length);
-    std::array<uint32_t, 3> cell;
-    MYOP_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
-      const Real place = (point.at[axis] - frame.centre[axis]) * scale + cells / 2;
-      cell[axis] = static_cast<uint32_t>(min_of(cells - 1, max_of(place, Real{0})));
-    }
-    const uint64_t head = 2 * cloud + (point.index == kNoPoint);
-    keys[cloud * clouds.size + i] = head << 3 * bits | hilbert_key(cell, bits);
-    order[cloud * clouds.size + i] = i;
+struct KeyJob {
+  Clouds<Real> clouds;
+  Tiles tiles;
+  int bits;
+  int32_t needless;
+  Frame<Real>* frames;
+  uint64_t* keys;
+  int32_t* rows;     // may be null
+  uint32_t* wanted;  // may be null: how many keys need sorting
+};
+
+template <class Real>
+__global__ void curve_keys_kernel(const KeyJob<Real> job) {
+  const Tile tile = job.tiles[blockIdx.x];
+  if (tile.is_empty()) return;
+  const Real* xyz = job.clouds.xyz + 3 * tile.start;
+  const int32_t length = job.clouds.length(tile.cloud);
+  const Frame<Real> frame = frame_of(xyz, length);
+  if (tile.first + threadIdx.x == 0) {
+    job.frames[tile.cloud] = frame;
+    if (job.wanted != nullptr && tile.count > job.needless)
+      *job.wanted = static_cast<uint32_t>(job.clouds.rows.total);
+  }
+  const auto end = static_cast<int32_t>(min(tile.count, tile.first + (1 << kKeyTileShift)));
+  for (auto i = static_cast<int32_t>(tile.first + threadIdx.x); i < end; i += kBlockSize) {
+    job.keys[tile.start + i] = frame.key(tile.cloud, CloudPoint<Real>::read(xyz, i, length), job.bits);
+    if (job.rows != nullptr) job.rows[tile.start + i] = static_cast<int32_t>(tile.start + i);
   }
 }
 
 template <class Real>
-__global__ void reorder_kernel(Clouds<Real> clouds, const int32_t* order, AnyDivisor padded_size,
-                               CloudPoint<Real>* sorted) {
-  const int64_t cloud = padded_size.divide(global_thread());
-  if (cloud >= clouds.batch) return;
-  const int64_t place = global_thread() - cloud * padded_size.value;
-  const int32_t index = place < clouds.size ? order[cloud * clouds.size + place] : kNoPoint;
-  sorted[global_thread()] = CloudPoint<Real>::read(clouds.points(cloud), index, clouds.length(cloud));
+__global__ void gather_kernel(Clouds<Real> clouds, Curves<Real> curves, Tiles tiles, int32_t needless,
+                              CloudPoint<Real>* sorted, BoundingBox<Real>* boxes) {
+  const Tile tile = tiles[global_thread() >> tiles.shift()];
+  if (tile.is_empty() || tile.count <= needless) return;
+  const int64_t place = tile.first + (global_thread() & ((1 << tiles.shift()) - 1));
+  const int32_t index = place < tile.count ? curves.index(tile.start, place) : kNoPoint;
+  const auto point = CloudPoint<Real>::read(clouds.xyz + 3 * tile.start, index, clouds.length(tile.cloud));
+  sorted[global_thread()] = point;
+  if (boxes == nullptr) return;
+  BoundingBox<Real> box = BoundingBox<Real>::empty();
+  box.add(point);
+  box = warp_bounding_box(box);
+  if (lane_id() == 0) boxes[global_thread() / kWarpSize] = box;
 }
 
 }  // namespace
 
 template <class Real>
-const CloudPoint<Real>* sort_along_curve(Cuda cuda, const Clouds<Real>& clouds, int32_t padded_size) {
+Curves<Real> sort_along_curves(Cuda cuda, const Clouds<Real>& clouds, int32_t needless) {
+  const int64_t kMaxInOneLaunch = tune("ARGSORT", 1 << 19);
+  const Ranges& rows = clouds.rows;
   // Each 8 bits cost a pass of the sort, so small clouds get a coarser curve.
-  const int head_bits = static_cast<int>(std::bit_width<uint64_t>(clouds.batch - 1)) + 1;
-  const int wanted_bits = std::max(static_cast<int>(std::bit_width<uint32_t>(clouds.size)) - 3, 8);
+  const int head_bits = static_cast<int>(std::bit_width<uint64_t>(rows.batch - 1)) + 1;
+  const int wanted_bits = std::max(static_cast<int>(std::bit_width<uint64_t>(rows.size)) - 3, 8);
   const int bits = std::min(wanted_bits, (64 - head_bits) / 3);
+  const int key_bits = head_bits + 3 * bits;
 
-  const int64_t total = clouds.batch * clouds.size;
-  auto* keys = cuda.workspace.take<uint64_t>(total);
-  auto* unsorted = cuda.workspace.take<int32_t>(total);
-  const unsigned blocks_per_cloud = blocks_for(clouds.size, kBlockSize * kPointsPerThread);
-  curve_keys_kernel<<<blocks_for(clouds.batch * blocks_per_cloud, 1), kBlockSize, 0, cuda.stream>>>(
-      clouds, blocks_per_cloud, bits, keys, unsorted);
-  const int32_t* order = primitives::sort_by_key(cuda, {keys, unsorted}, total, head_bits + 3 * bits).values;
+  const bool one_launch = rows.total <= kMaxInOneLaunch;
+  auto* order = cuda.workspace.take<int32_t>(rows.total);
+  KeyJob<Real> job{.clouds = clouds,
+                   .tiles = {rows, kKeyTileShift},
+                   .bits = bits,
+                   .needless = needless,
+                   .frames = cuda.workspace.take<Frame<Real>>(rows.batch),
+                   .keys = cuda.workspace.take<uint64_t>(rows.total),
+                   .rows = one_launch ? nullptr : order};
+  if (one_launch && rows.total <= rows.batch * needless) {
+    job.wanted = cuda.workspace.take<uint32_t>(1);
+    check(cudaMemsetAsync(job.wanted, 0, sizeof(uint32_t), cuda.stream));
+  }
+  curve_keys_kernel<<<job.tiles.blocks(kBlockSize), kBlockSize, 0, cuda.stream>>>(job);
+  if (one_launch) {
+    return {job.frames, primitives::argsort(cuda, job.keys, rows.total, job.wanted, key_bits, order), order,
+            bits};
+  }
+  const auto sorted = primitives::sort_by_key(cuda, {job.keys, order}, rows.total, key_bits);
+  return {job.frames, sorted.keys, sorted.values, bits};
+}
 
-  auto* sorted = cuda.workspace.take<CloudPoint<Real>>(clouds.batch * padded_size);
-  reorder_kernel<<<blocks_for(clouds.batch * padded_size, kBlockSize), kBlockSize, 0, cuda.stream>>>(
-      clouds, order, AnyDivisor(padded_size), sorted);
+template <class Real>
+const CloudPoint<Real>* gather_along_curves(Cuda cuda, const Clouds<Real>& clouds, const Curves<Real>& curves,
+                                            int shift, BoundingBox<Real>* boxes, int32_t needless) {
+  const Tiles tiles(clouds.rows, shift);
+  auto* sorted = cuda.workspace.take<CloudPoint<Real>>(tiles.count() << shift);
+  gather_kernel<<<tiles.blocks(1 << shift), kBlockSize, 0, cuda.stream>>>(clouds, curves, tiles, needless,
+                                                                          sorted, boxes);
   return sorted;
 }
 
-template const CloudPoint<float>* sort_along_curve(Cuda, const Clouds<float>&, int32_t);
-template const CloudPoint<double>* sort_along_curve(Cuda, const Clouds<double>&, int32_t);
+template Curves<float> sort_along_curves(Cuda, const Clouds<float>&, int32_t);
+template Curves<double> sort_along_curves(Cuda, const Clouds<double>&, int32_t);
+template const CloudPoint<float>* gather_along_curves(Cuda, const Clouds<float>&, const Curves<float>&, int,
+                                                      BoundingBox<float>*, int32_t);
+template const CloudPoint<double>* gather_along_curves(Cuda, const Clouds<double>&, const Curves<double>&,
+                                                       int, BoundingBox<double>*, int32_t);
 
 }  // namespace myop::kernels::points

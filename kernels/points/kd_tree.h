@@ -27,14 +27,15 @@ class KdTree {
 
   KdTree() = default;
 
-  // Of the usable points among the cloud's first `most`.
+  // Of the usable points among the cloud's first `limit`.
   KdTree(const Clouds<Real>& clouds, int64_t cloud, int64_t leaf_size, int32_t limit = kNoPoint)
       : leaf_size_(leaf_size) {
     const int32_t length = std::min(clouds.length(cloud), limit);
+    const Real* xyz = clouds.points(cloud);
     std::vector<Point> points;
     points.reserve(length);
     for (int32_t i = 0; i < length; ++i) {
-      const Point point = Point::read(clouds.points(cloud), i, length);
+      const Point point = Point::read(xyz, i, length);
       if (point.index != kNoPoint) points.push_back(point);
     }
     const auto count = static_cast<int64_t>(points.size());
@@ -131,12 +132,19 @@ inline int64_t leaf_size_for(int64_t points, int64_t visits, int64_t minimum) {
   return std::max(minimum, kVisitsPerLeaf * points / visits);
 }
 
+// Of each cloud's first `limit` points, for visits(cloud) searches. One that gets none has no tree.
 template <class Real>
-std::vector<KdTree<Real>> build_trees(const Clouds<Real>& clouds, int64_t leaf_size,
-                                      int32_t limit = kNoPoint) {
-  std::vector<KdTree<Real>> trees(clouds.batch);
-  parallel_queue(clouds.batch, clouds.batch * std::min(clouds.size, limit) * kWorkPerTreePoint,
-                 [&](int64_t cloud) { trees[cloud] = KdTree<Real>(clouds, cloud, leaf_size, limit); });
+std::vector<KdTree<Real>> build_trees(const Clouds<Real>& clouds, c10::function_ref<int64_t(int64_t)> visits,
+                                      int64_t min_leaf, int32_t limit = kNoPoint) {
+  const Ranges& rows = clouds.rows;
+  std::vector<KdTree<Real>> trees(rows.batch);
+  parallel_queue(
+      rows.batch, std::min(rows.total, rows.batch * limit) * kWorkPerTreePoint, [&](int64_t cloud) {
+        const int64_t count = visits(cloud);
+        if (count == 0) return;
+        const int64_t leaf_size = leaf_size_for(std::min(clouds.length(cloud), limit), count, min_leaf);
+        trees[cloud] = KdTree<Real>(clouds, cloud, leaf_size, limit);
+      });
   return trees;
 }
 

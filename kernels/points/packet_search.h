@@ -17,8 +17,9 @@ class PacketSearch {
 
   PacketSearch(const Tree& points, int64_t k) : points_(points), k_(k) {}
 
-  // Answers the queries of one leaf. `dist2` and `index` are those of their cloud.
-  void answer(const Tree& queries, const Tree::Node& leaf, float* dist2, int64_t* index) {
+  // Answers the queries of one leaf. The other arguments are those of their cloud.
+  void answer(const Tree& queries, const Tree::Node& leaf, int32_t first_index, float* dist2,
+              int64_t* index) {
     for (int axis = 0; axis < 3; ++axis) {
       const V own = queries.coordinates(leaf.begin, axis);
       centres_[axis] = V::blendv(own, V(queries.position(leaf.begin)[axis]), own.isnan());
@@ -37,7 +38,7 @@ class PacketSearch {
       for (int lane = 0; lane < V::size() && queries.index(leaf.begin + lane) != kNoPoint; ++lane) {
         const int64_t target = queries.index(leaf.begin + lane) * k_ + place;
         dist2[target] = distances[lane];
-        index[target] = indices[lane] == kNoPoint ? -1 : indices[lane];
+        index[target] = result_index(indices[lane], first_index);
       }
     }
   }
@@ -127,37 +128,41 @@ class PacketSearch {
 // Queries that are few for the cloud lie too far apart to share much.
 inline bool suits_packets(const SearchArgs<float>& args) {
   constexpr int64_t kMaxPointsPerNeighbour = 4;
-  return args.k <= PacketSearch::kMaxNeighbours && args.queries <= (1 << 30) &&
-         args.queries * args.k * kMaxPointsPerNeighbour >= args.clouds.size;
+  return args.k <= PacketSearch::kMaxNeighbours && args.queries.size <= (1 << 30) &&
+         args.queries.total * args.k * kMaxPointsPerNeighbour >= args.clouds.rows.total;
 }
 
 inline void nearest_in_packets(const SearchArgs<float>& args, float* dist2) {
   constexpr int64_t kMinLeaf = 48;
   constexpr int64_t kNodesPerTask = 64;
   constexpr int64_t kWorkPerQuery = 256;
-  const int64_t batch = args.clouds.batch;
-  const auto points = build_trees(args.clouds, leaf_size_for(args.clouds.size, args.queries, kMinLeaf));
-  const auto queries =
-      build_trees<float>({batch, static_cast<int32_t>(args.queries), args.xyz, {}}, Vec<float>::size());
+  const Ranges& rows = args.queries;
+  const auto points = build_trees(
+      args.clouds, [&](int64_t cloud) { return rows.count(cloud); }, kMinLeaf);
+  const auto queries = build_trees<float>(
+      {rows, args.xyz, {}}, [](int64_t) { return INT64_MAX; }, Vec<float>::size());
 
   // The trees leave out the queries that are not finite.
-  for (int64_t row = 0; row < batch * args.queries; ++row) {
+  for (int64_t row = 0; row < rows.total; ++row) {
     if (is_finite(position_at(args.xyz, row))) continue;
     std::fill_n(dist2 + row * args.k, args.k, kInfinity<float>);
     std::fill_n(args.index + row * args.k, args.k, -1);
   }
 
-  int64_t tasks = 0;
-  for (const auto& tree : queries) tasks = std::max(tasks, ceil_div(std::ssize(tree.nodes()), kNodesPerTask));
-  parallel_queue(batch * tasks, batch * args.queries * kWorkPerQuery, [&](int64_t task) {
-    const int64_t cloud = task / tasks;
-    const int64_t start = cloud * args.queries * args.k;
+  std::vector<std::array<int64_t, 2>> tasks;
+  for (int64_t cloud = 0; cloud < rows.batch; ++cloud) {
+    for (int64_t first = 0; first < std::ssize(queries[cloud].nodes()); first += kNodesPerTask)
+      tasks.push_back({cloud, first});
+  }
+  parallel_queue(std::ssize(tasks), rows.total * kWorkPerQuery, [&](int64_t task) {
+    const auto [cloud, first] = tasks[task];
+    const int64_t start = rows.start(cloud) * args.k;
     const auto& nodes = queries[cloud].nodes();
-    const int64_t first = task % tasks * kNodesPerTask;
     PacketSearch search(points[cloud], args.k);
     for (int64_t node = first; node < std::min(first + kNodesPerTask, std::ssize(nodes)); ++node) {
       if (nodes[node].begin < nodes[node].end)
-        search.answer(queries[cloud], nodes[node], dist2 + start, args.index + start);
+        search.answer(queries[cloud], nodes[node], args.clouds.first_index(cloud), dist2 + start,
+                      args.index + start);
     }
   });
 }

@@ -11,7 +11,7 @@ template <class Real>
 class Sampler {
  public:
   Sampler(const Clouds<Real>& clouds, int64_t cloud, int64_t count)
-      : tree_(clouds, cloud, leaf_size_for(clouds.size, count, kLeafSize)),
+      : tree_(clouds, cloud, leaf_size_for(clouds.length(cloud), count, kLeafSize)),
         distances_(tree_.slots()),
         candidates_(tree_.nodes().size()) {
     for (int64_t slot = 0; slot < tree_.slots(); ++slot) {
@@ -24,10 +24,10 @@ class Sampler {
     }
   }
 
-  // -1 once the points have run out.
+  // kNoPoint once the points have run out.
   int32_t pick() {
     const Candidate candidate = candidates_[0];
-    if (candidate.distance < 0) return -1;
+    if (candidate.distance < 0) return kNoPoint;
     distances_[candidate.slot] = kSpent;
     update(0, tree_.position(candidate.slot), candidate.slot);
     return candidate.index;
@@ -105,14 +105,17 @@ class Sampler {
 }  // namespace
 
 template <class Backend, class Real>
-void farthest_points(Backend, const Clouds<Real>& clouds, int64_t count, int64_t* picks) {
-  parallel_queue(clouds.batch, clouds.batch * clouds.size * kWorkPerTreePoint, [&](int64_t cloud) {
+void farthest_points(Backend, const Clouds<Real>& clouds, const Ranges& samples, int64_t* picks) {
+  parallel_queue(samples.batch, clouds.rows.total * kWorkPerTreePoint, [&](int64_t cloud) {
+    const int64_t count = samples.count(cloud);
+    if (count == 0) return;
     Sampler<Real> sampler(clouds, cloud, count);
-    std::generate_n(picks + cloud * count, count, [&] { return sampler.pick(); });
+    std::generate_n(picks + samples.start(cloud), count,
+                    [&] { return result_index(sampler.pick(), clouds.first_index(cloud)); });
   });
 }
 
-template void farthest_points(ThisCpu, const Clouds<float>&, int64_t, int64_t*);
-template void farthest_points(ThisCpu, const Clouds<double>&, int64_t, int64_t*);
+template void farthest_points(ThisCpu, const Clouds<float>&, const Ranges&, int64_t*);
+template void farthest_points(ThisCpu, const Clouds<double>&, const Ranges&, int64_t*);
 
 }  // namespace myop::kernels::points

@@ -8,18 +8,36 @@ namespace myop::kernels::points {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+constexpr int kMaxWarps = kMaxThreads / kWarpSize;
+constexpr int kBucketShift = 7;  // of the largest buckets
 
+// The most points that each store takes.
+constexpr int32_t kMaxInPairs = 1024;
+constexpr int32_t kMaxInRegisters = kMaxThreads * 4;
+constexpr int32_t kMaxInHalfBlock = kMaxThreads * 16;
+constexpr int32_t kMaxInSmallBuckets = kMaxThreads * 64;
+constexpr int32_t kMaxInBuckets = kMaxThreads << kBucketShift;
+
+// More warps make more picks a round, even if some of their lanes have no cell.
+MYOP_INLINE int warps_for(int32_t size) {
+  if (size <= kMaxInRegisters) return max_of(ceil_div(size, (size <= kMaxInPairs ? 2 : 4) * kWarpSize), 1);
+  return size <= kMaxInHalfBlock ? kMaxWarps / 2 : kMaxWarps;
+}
+
+template <class Real>
+struct Board {
+  CloudPoint<Real> candidates[kWarpSize];
+  std::array<Real, 2> distances[kWarpSize];
+  CloudPoint<Real> queue[kWarpSize];  // the candidates in order, with kNoPoint for those in doubt
+};
+
+// Returns how many it has made.
 template <class Real, class Store>
-__global__ void __launch_bounds__(kMaxThreads)
-    farthest_points_kernel(typename Store::Args clouds, int64_t count, int64_t* all_picks) {
-  __shared__ CloudPoint<Real> candidates[kWarpSize];
-  __shared__ std::array<Real, 2> distances[kWarpSize];
-  __shared__ CloudPoint<Real> queue[kWarpSize];  // the candidates in order, with kNoPoint for those in doubt
-  const bool has_rival = lane_id() < blockDim.x / kWarpSize;
-  int64_t* picks = all_picks + blockIdx.x * count;
-
-  Store store(clouds, blockIdx.x);
-  int64_t made = 0;
+__device__ __forceinline__ int32_t make_picks(Store store, Board<Real>& board, int warps, int32_t count,
+                                              int32_t first_index, int64_t* picks) {
+  auto& [candidates, distances, queue] = board;
+  const bool has_rival = lane_id() < warps;
+  int32_t made = 0;
   for (Candidate<Real> own = store.start();;) {
     if (lane_id() == 0) {
       candidates[warp_id()] = {own.at, own.index};
@@ -39,61 +57,81 @@ __global__ void __launch_bounds__(kMaxThreads)
 
     const int32_t index = has_rival ? queue[lane_id()].index : kNoPoint;
     const int sure = __clz(static_cast<int>(__brev(ballot(index == kNoPoint))));
-    if (threadIdx.x < sure && made + threadIdx.x < count) picks[made + threadIdx.x] = index;
+    if (threadIdx.x < sure && made + threadIdx.x < count) picks[made + threadIdx.x] = first_index + index;
     made += sure;
-    if (sure == 0 || made >= count) break;
+    if (sure == 0 || made >= count) return made;
     own = store.update({queue, sure, place < sure ? own.index : -1});
   }
-  for (int64_t i = made + threadIdx.x; i < count; i += blockDim.x) picks[i] = -1;
 }
 
 template <class Real>
 struct Sampling {
-  Cuda cuda;
-  const Clouds<Real>& clouds;
-  int64_t count;
+  Clouds<Real> clouds;
+  Ranges samples;
   int64_t* picks;
-
-  template <class Store>
-  void launch(const typename Store::Args& args, int threads) const {
-    farthest_points_kernel<Real, Store>
-        <<<blocks_for(clouds.batch, 1), threads, 0, cuda.stream>>>(args, count, picks);
-  }
-
-  template <int kPerThread>
-  void in_registers() const {
-    launch<RegisterStore<Real, kPerThread>>(clouds,
-                                            ceil_div(clouds.size, kPerThread * kWarpSize) * kWarpSize);
-  }
-
-  template <int kRows, template <class, int> class Cells>
-  void in_cells() const {
-    constexpr int kSize = Buckets<Real, kRows>::kSize;
-    const int32_t buckets = ceil_div(clouds.size, kSize);
-    const SortedClouds<Real> sorted{
-        .buckets = buckets,
-        .points = sort_along_curve(cuda, clouds, buckets * kSize),
-        .distances = cuda.workspace.take<Real>(clouds.batch * buckets * kSize),
-        .cells = buckets > kMaxThreads ? cuda.workspace.take<Cell<Real>>(clouds.batch * buckets) : nullptr};
-    // More warps make more picks a round, even if some of their lanes have no cell.
-    launch<CellStore<Real, Cells<Real, kRows>>>(sorted,
-                                                buckets <= kMaxThreads / 4 ? kMaxThreads / 2 : kMaxThreads);
-  }
+  const CloudPoint<Real>* sorted;  // and the distances, as Tiles of buckets
+  Real* distances;
+  Cell<Real>* cells;
 };
+
+// Each block chooses the store for its cloud, if that has from `min_size` to `max_size` rows.
+template <class Real>
+__global__ void __launch_bounds__(kMaxThreads)
+    farthest_points_kernel(const Sampling<Real> job, int32_t min_size, int32_t max_size) {
+  __shared__ Board<Real> board;
+  const int64_t cloud = blockIdx.x;
+  const auto size = static_cast<int32_t>(job.clouds.rows.count(cloud));
+  const int warps = warps_for(size);
+  if (size < min_size || size > max_size || warp_id() >= warps) return;
+
+  int64_t* picks = job.picks + job.samples.start(cloud);
+  const auto count = static_cast<int32_t>(min(job.samples.count(cloud), int64_t{size}));
+  const auto pick = [&](auto store) {
+    return make_picks(store, board, warps, count, job.clouds.first_index(cloud), picks);
+  };
+  const int32_t length = job.clouds.length(cloud);
+  const Real* xyz = job.clouds.points(cloud);
+  const int64_t bucket = first_tile(cloud, job.clouds.rows.start(cloud), kBucketShift);
+  const SortedCloud<Real> sorted{size, job.sorted + (bucket << kBucketShift),
+                                 job.distances + (bucket << kBucketShift), job.cells + bucket};
+  const int32_t made =
+      size <= kMaxInPairs          ? pick(RegisterStore<Real, 2>(xyz, length, warps))
+      : size <= kMaxInRegisters    ? pick(RegisterStore<Real, 4>(xyz, length, warps))
+      : size <= kMaxInHalfBlock    ? pick(CellStore<Real, Buckets<Real, 2>, kMaxWarps / 2>(sorted))
+      : size <= kMaxInSmallBuckets ? pick(CellStore<Real, Buckets<Real, 2>, kMaxWarps>(sorted))
+      : size <= kMaxInBuckets      ? pick(CellStore<Real, Buckets<Real, 4>, kMaxWarps>(sorted))
+                                   : pick(CellStore<Real, NestedCells<Real, 4>, kMaxWarps>(sorted));
+  for (int64_t i = min(made, count) + threadIdx.x; i < job.samples.count(cloud); i += warps * kWarpSize)
+    picks[i] = -1;
+}
 
 }  // namespace
 
 template <class Backend, class Real>
-void farthest_points(Backend cuda, const Clouds<Real>& clouds, int64_t count, int64_t* picks) {
-  const Sampling<Real> sampling{cuda, clouds, count, picks};
-  if (clouds.size <= 1024) return sampling.template in_registers<2>();
-  if (clouds.size <= kMaxThreads * 4) return sampling.template in_registers<4>();
-  if (clouds.size <= kMaxThreads * 64) return sampling.template in_cells<2, Buckets>();
-  if (clouds.size <= kMaxThreads * 128) return sampling.template in_cells<4, Buckets>();
-  sampling.template in_cells<4, NestedCells>();
+void farthest_points(Backend cuda, const Clouds<Real>& clouds, const Ranges& samples, int64_t* picks) {
+  const Ranges& rows = clouds.rows;
+  const auto size = static_cast<int32_t>(rows.size);
+  Sampling<Real> job{clouds, samples, picks};
+  if (size > kMaxInRegisters) {
+    const int64_t buckets = Tiles(rows, kBucketShift).count();
+    const Curves<Real> curves = sort_along_curves(cuda, clouds, kMaxInRegisters);
+    job.sorted = gather_along_curves<Real>(cuda, clouds, curves, kBucketShift, nullptr, kMaxInRegisters);
+    job.distances = cuda.workspace.template take<Real>(buckets << kBucketShift);
+    if (size > kMaxInBuckets) job.cells = cuda.workspace.template take<Cell<Real>>(buckets);
+  }
+  const auto launch = [&](int32_t min_size, int32_t max_size, int warps) {
+    farthest_points_kernel<<<blocks_for(rows.batch, 1), warps * kWarpSize, 0, cuda.stream>>>(job, min_size,
+                                                                                             max_size);
+  };
+  // A whole block fills a multiprocessor. So where clouds would queue for one, the small ones go apart.
+  constexpr int32_t kSmall = 512;
+  if (!rows.offsets || size <= kSmall) return launch(0, size, warps_for(size));
+  const bool apart = rows.batch > multiprocessors();
+  if (apart) launch(0, kSmall, warps_for(kSmall));
+  launch(apart ? kSmall + 1 : 0, size, kMaxWarps);
 }
 
-template void farthest_points(Cuda, const Clouds<float>&, int64_t, int64_t*);
-template void farthest_points(Cuda, const Clouds<double>&, int64_t, int64_t*);
+template void farthest_points(Cuda, const Clouds<float>&, const Ranges&, int64_t*);
+template void farthest_points(Cuda, const Clouds<double>&, const Ranges&, int64_t*);
 
 }  // namespace myop::kernels::points

@@ -70,13 +70,10 @@ __device__ __forceinline__ Real first_distance(const CloudPoint<Real>& point) {
 template <class Real, int kPerThread>
 class RegisterStore {
  public:
-  using Args = Clouds<Real>;
-
-  __device__ RegisterStore(const Args& clouds, int64_t cloud) {
+  __device__ RegisterStore(const Real* xyz, int32_t length, int warps) {
     MYOP_UNROLL
     for (int i = 0; i < kPerThread; ++i) {
-      points_[i] =
-          CloudPoint<Real>::read(clouds.points(cloud), i * blockDim.x + threadIdx.x, clouds.length(cloud));
+      points_[i] = CloudPoint<Real>::read(xyz, i * warps * kWarpSize + threadIdx.x, length);
       distances_[i] = first_distance(points_[i]);
     }
   }
@@ -139,12 +136,13 @@ struct Cell {
   }
 };
 
+// One cloud along its curve, padded to whole buckets.
 template <class Real>
-struct SortedClouds {
-  int32_t buckets;                 // of each cloud
-  const CloudPoint<Real>* points;  // [batch, buckets * the size of one]
-  Real* distances;                 // likewise
-  Cell<Real>* cells;               // [batch, buckets], for NestedCells only
+struct SortedCloud {
+  int32_t size;
+  const CloudPoint<Real>* points;
+  Real* distances;
+  Cell<Real>* cells;  // one for each bucket, for NestedCells only
 };
 
 // Cells that are buckets of kRows * 32 points, which a warp handles at once.
@@ -153,10 +151,10 @@ class Buckets {
  public:
   static constexpr int kSize = kRows * kWarpSize;
 
-  __device__ Buckets(const SortedClouds<Real>& clouds, int64_t cloud)
-      : count_(clouds.buckets),
-        points_(clouds.points + cloud * count_ * kSize + lane_id()),
-        distances_(clouds.distances + cloud * count_ * kSize + lane_id()) {}
+  __device__ Buckets(const SortedCloud<Real>& cloud, int)
+      : count_(ceil_div(cloud.size, kSize)),
+        points_(cloud.points + lane_id()),
+        distances_(cloud.distances + lane_id()) {}
 
   __device__ int32_t count() const { return count_; }
 
@@ -212,10 +210,8 @@ class Buckets {
 template <class Real, int kRows>
 class NestedCells {
  public:
-  __device__ NestedCells(const SortedClouds<Real>& clouds, int64_t cloud)
-      : buckets_(clouds, cloud),
-        run_(ceil_div<int32_t>(clouds.buckets, blockDim.x)),
-        cells_(clouds.cells + cloud * clouds.buckets) {}
+  __device__ NestedCells(const SortedCloud<Real>& cloud, int warps)
+      : buckets_(cloud, warps), run_(ceil_div(buckets_.count(), warps * kWarpSize)), cells_(cloud.cells) {}
 
   __device__ int32_t count() const { return ceil_div(buckets_.count(), run_); }
 
@@ -255,12 +251,10 @@ class NestedCells {
 };
 
 // Each thread holds a cell in its registers. Neighbours go to different warps, which so share a pick's work.
-template <class Real, class Cells>
+template <class Real, class Cells, int kWarps>
 class CellStore {
  public:
-  using Args = SortedClouds<Real>;
-
-  __device__ CellStore(const Args& clouds, int64_t cloud) : cells_(clouds, cloud) {}
+  __device__ explicit CellStore(const SortedCloud<Real>& cloud) : cells_(cloud, kWarps) {}
 
   __device__ __forceinline__ Candidate<Real> start() {
     for (int lane = 0; lane < kWarpSize && cell_of(lane) < cells_.count(); ++lane) {
@@ -277,7 +271,7 @@ class CellStore {
   }
 
  private:
-  static __device__ int32_t cell_of(int lane) { return lane * (blockDim.x / kWarpSize) + warp_id(); }
+  static __device__ int32_t cell_of(int lane) { return lane * kWarps + warp_id(); }
 
   Cells cells_;
   Cell<Real> own_ = Cell<Real>::empty();

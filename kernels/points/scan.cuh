@@ -4,6 +4,7 @@
 #include "kernels/common/cuda/pack.cuh"
 #include "kernels/common/cuda/warp.cuh"
 #include "kernels/points/clouds_math.h"
+#include "kernels/points/tiles.cuh"
 
 namespace myop::kernels::points {
 
@@ -12,13 +13,16 @@ constexpr int kFewNeighbours = 4;
 // A thread for each query, with its kKept >= k nearest points in registers.
 template <class Real, int kKept>
 __global__ void __launch_bounds__(kBlockSize)
-    scan_nearest_kernel(SearchArgs<Real> args, unsigned blocks_per_cloud, Real* dist2) {
+    scan_nearest_kernel(SearchArgs<Real> args, Tiles queries, Real* dist2) {
   constexpr int kTile = 1024;
   constexpr int kStep = 8;
   __shared__ CloudPoint<Real> tile[kTile];
-  const int64_t cloud = blockIdx.x / blocks_per_cloud;
-  const int64_t query = int64_t{blockIdx.x % blocks_per_cloud} * blockDim.x + threadIdx.x;
-  const int64_t row = cloud * args.queries + min(query, args.queries - 1);
+  const Tile own = queries[blockIdx.x];
+  if (own.is_empty()) return;
+  const int64_t cloud = own.cloud;
+  const int64_t query = own.first + threadIdx.x;
+  const int64_t row = own.start + min(query, own.count - 1);
+  const Real* xyz = args.clouds.points(cloud);
   const Position<Real> centre = position_at(args.xyz, row);
   const int32_t length = args.clouds.length(cloud);
 
@@ -34,7 +38,7 @@ __global__ void __launch_bounds__(kBlockSize)
     const int count = min(ceil_div(length - first, kStep) * kStep, kTile);
     __syncthreads();
     for (int i = threadIdx.x; i < count; i += blockDim.x) {
-      tile[i] = CloudPoint<Real>::read(args.clouds.points(cloud), first + i, length);
+      tile[i] = CloudPoint<Real>::read(xyz, first + i, length);
     }
     __syncthreads();
     for (int start = 0; start < count; start += kStep) {
@@ -57,12 +61,12 @@ __global__ void __launch_bounds__(kBlockSize)
       }
     }
   }
-  if (query >= args.queries) return;
+  if (query >= own.count) return;
   MYOP_UNROLL
   for (int j = 0; j < kKept; ++j) {
     if (j >= args.k) break;
     const bool found = indices[j] != kNoPoint && is_finite(centre);
-    args.index[row * args.k + j] = found ? indices[j] : -1;
+    args.index[row * args.k + j] = found ? args.clouds.first_index(cloud) + indices[j] : -1;
     dist2[row * args.k + j] = found ? kept[j] : kInfinity<Real>;
   }
 }
@@ -96,20 +100,21 @@ class PointStream {
   Position<Real> next_;
 };
 
-constexpr int kBallsPerWarp = 4;
+constexpr int kBallsShift = 2;
+constexpr int kBallsPerWarp = 1 << kBallsShift;
 
 // A warp loads each point once for several queries. Points come in the order of the result.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    scan_balls_kernel(SearchArgs<Real> args, AnyDivisor warps_per_cloud, Real radius2) {
-  const int64_t warp = global_thread() / kWarpSize;
-  const int64_t cloud = warps_per_cloud.divide(warp);
-  if (cloud >= args.clouds.batch) return;
-  const int64_t first_query = (warp - cloud * warps_per_cloud.value) * kBallsPerWarp;
-  const int64_t first_row = cloud * args.queries + first_query;
+    scan_balls_kernel(SearchArgs<Real> args, Tiles queries, Real radius2) {
+  const Tile tile = queries[global_thread() / kWarpSize];
+  if (tile.is_empty()) return;
+  const int64_t cloud = tile.cloud;
+  const int64_t first_row = tile.start + tile.first;
+  const int32_t first_index = args.clouds.first_index(cloud);
   const int32_t length = args.clouds.length(cloud);
   const int32_t limit = static_cast<int32_t>(min(args.k, int64_t{length}));
-  const auto exists = [&](int q) { return first_query + q < args.queries; };
+  const auto exists = [&](int q) { return tile.first + q < tile.count; };
 
   std::array<Position<Real>, kBallsPerWarp> centres;
   std::array<int32_t, kBallsPerWarp> found;
@@ -127,7 +132,7 @@ __global__ void __launch_bounds__(kBlockSize)
       const bool inside = distance2(point.at, centres[q]) < radius2;
       const uint32_t hits = ballot(inside);
       const int32_t place = found[q] + rank_among(hits);
-      if (inside && place < limit) args.index[(first_row + q) * args.k + place] = point.index;
+      if (inside && place < limit) args.index[(first_row + q) * args.k + place] = first_index + point.index;
       found[q] += __popc(hits);
       wanting |= found[q] < limit;
     }

@@ -34,13 +34,20 @@ class Search {
   using Key = typename Rule::Key;
 
  public:
-  __device__ Search(const SearchArgs<Real>& args, Rule rule, int64_t cloud, int64_t row)
-      : args_(args), rule_(rule), cloud_(cloud), row_(row), centre_(position_at(args.xyz, row)) {}
+  // The tile is one query.
+  __device__ Search(const SearchArgs<Real>& args, Rule rule, const Tile& tile)
+      : args_(args),
+        rule_(rule),
+        range_(args.clouds, tile.cloud),
+        row_(tile.start + tile.first),
+        centre_(position_at(args.xyz, row_)) {}
+
+  __device__ int64_t row() const { return row_; }
 
   // `pass` offers the candidates, by one of the functions below. keep(j, key) gets the j-th best.
   template <class Pass, class Keep>
   __device__ __forceinline__ void find(const Pass& pass, const Keep& keep) {
-    bool more = is_finite(centre_);
+    bool more = is_finite(centre_) && range_.length > 0;
     for (int64_t first = 0; first < args_.k; first += kWarpSize) {
       const int size = static_cast<int>(min(args_.k - first, int64_t{kWarpSize}));
       list_ = {size, none()};
@@ -55,7 +62,7 @@ class Search {
   template <class Pass>
   __device__ __forceinline__ void find_results(const Pass& pass) {
     find(pass, [&](int64_t j, const Key& key) {
-      args_.index[row_ * args_.k + j] = key.index() == kNoPoint ? -1 : key.index();
+      args_.index[row_ * args_.k + j] = result_index(key.index(), args_.clouds.first_index(range_.cloud));
       rule_.store(row_ * args_.k + j, key);
     });
   }
@@ -65,13 +72,13 @@ class Search {
   __device__ __forceinline__ void descend(const CloudTrees<Real>& trees, int32_t node = 0) {
     const int32_t child = node * kWarpSize + lane_id();
     if constexpr (kLevel < 0) {
-      const CloudPoint<Real> point = trees.points[cloud_ * trees.counts[0] * kWarpSize + child];
+      const CloudPoint<Real> point = trees.points[int64_t{range_.first(0) + node} * kWarpSize + lane_id()];
       offer(rule_.rank(distance2(point.at, centre_), point.index));
     } else {
-      const bool above_top = kLevel >= trees.levels;
+      const bool above_top = range_.has_one_node(kLevel);
       Key bound = Key::last();
-      if (child < trees.counts[kLevel]) {
-        const BoundingBox<Real> box = trees.nodes[kLevel][cloud_ * trees.counts[kLevel] + child];
+      if (!above_top && child << level_shift(kLevel) < range_.length) {
+        const BoundingBox<Real> box = trees.nodes[kLevel][range_.first(kLevel) + child];
         bound = rule_.rank(box.gap2(centre_), box.min_index);
         if (resumed_ && rule_.rank(box.reach2(centre_), kNoPoint) < reached_) bound = Key::last();
       }
@@ -93,9 +100,9 @@ class Search {
 
   // Up to `count` points of the cloud.
   __device__ __forceinline__ void scan(int32_t first, int32_t count) {
-    const Real* xyz = args_.clouds.points(cloud_);
+    const Real* xyz = args_.clouds.points(range_.cloud);
     offer_all(
-        first, first + min(count, args_.clouds.length(cloud_) - first),
+        first, first + min(count, range_.length - first),
         [&](int32_t index) { return position_at(xyz, index); },
         [&](const Position<Real>& at, int32_t index) {
           return is_finite(at) ? rule_.rank(distance2(at, centre_), index) : Key::last();
@@ -142,7 +149,7 @@ class Search {
 
   const SearchArgs<Real>& args_;
   Rule rule_;
-  int64_t cloud_;
+  TreeRange range_;
   int64_t row_;
   Position<Real> centre_;
   bool resumed_ = false;

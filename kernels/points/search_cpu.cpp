@@ -100,11 +100,13 @@ class TopK {
 template <class Real, class Rule>
 class Search {
  public:
-  Search(const SearchArgs<Real>& args, const KdTree<Real>& tree, Rule rule)
+  Search(const SearchArgs<Real>& args, int64_t cloud, const KdTree<Real>& tree, Rule rule)
       : args_(args),
         tree_(tree),
         rule_(rule),
-        list_(std::min<int64_t>(args.k, args.clouds.size), rule.rank(kInfinity<Real>, kNoPoint)) {}
+        list_(std::clamp<int64_t>(args.clouds.length(cloud), 1, args.k),
+              rule.rank(kInfinity<Real>, kNoPoint)),
+        first_index_(args.clouds.first_index(cloud)) {}
 
   void answer(int64_t row) {
     centre_ = position_at(args_.xyz, row);
@@ -113,7 +115,7 @@ class Search {
     list_.sort();
     for (int64_t i = 0; i < args_.k; ++i) {
       const int32_t index = rule_.store(row * args_.k + i, list_[i]);
-      args_.index[row * args_.k + i] = index == kNoPoint ? -1 : index;
+      args_.index[row * args_.k + i] = result_index(index, first_index_);
     }
   }
 
@@ -160,25 +162,27 @@ class Search {
   const KdTree<Real>& tree_;
   Rule rule_;
   TopK<Key> list_;
+  int32_t first_index_;
   Position<Real> centre_{};
 };
 
-// Answers the rows for which is_open(row) holds.
+// Answers the rows for which is_open(row) holds, in the clouds that have a tree.
 template <class Real, class Rule, class IsOpen>
 void search(const SearchArgs<Real>& args, const std::vector<KdTree<Real>>& trees, Rule rule,
             const IsOpen& is_open) {
   constexpr int64_t kMaxQueriesPerTask = 64;
   constexpr int64_t kMinTasks = 64;
-  const int64_t batch = args.clouds.batch;
-  const int64_t work_per_query = 512 + 32 * std::min<int64_t>(args.k, args.clouds.size);
-  const int64_t queries_per_task = std::min(ceil_div(batch * args.queries, kMinTasks), kMaxQueriesPerTask);
-  const int64_t tasks = ceil_div(args.queries, queries_per_task);
-  parallel_queue(batch * tasks, batch * args.queries * work_per_query, [&](int64_t task) {
-    const int64_t cloud = task / tasks;
-    const int64_t first = cloud * args.queries + task % tasks * queries_per_task;
-    Search<Real, Rule> search(args, trees[cloud], rule);
-    for (int64_t row = first; row < std::min(first + queries_per_task, (cloud + 1) * args.queries); ++row) {
-      if (is_open(row)) search.answer(row);
+  const Ranges& rows = args.queries;
+  const int64_t work_per_query = 512 + 32 * std::min(args.k, args.clouds.rows.size);
+  const int64_t queries_per_task = std::min(ceil_div(rows.total, kMinTasks), kMaxQueriesPerTask);
+  parallel_queue(ceil_div(rows.total, queries_per_task), rows.total * work_per_query, [&](int64_t task) {
+    const int64_t end = std::min((task + 1) * queries_per_task, rows.total);
+    for (int64_t row = task * queries_per_task; row < end;) {
+      const int64_t cloud = rows.cloud_of(row);
+      Search<Real, Rule> search(args, cloud, trees[cloud], rule);
+      for (const int64_t stop = std::min(end, rows.start(cloud + 1)); row < stop; ++row) {
+        if (!trees[cloud].nodes().empty() && is_open(row)) search.answer(row);
+      }
     }
   });
 }
@@ -193,8 +197,8 @@ void nearest_points(Backend, const SearchArgs<Real>& args, Real* dist2) {
   if constexpr (std::is_same_v<Real, float>) {
     if (suits_packets(args)) return nearest_in_packets(args, dist2);
   }
-  const auto trees = build_trees(args.clouds, leaf_size_for(args.clouds.size, args.queries, kMinLeaf));
-  search(args, trees, Nearest<Real>{dist2}, kEveryRow);
+  const auto queries = [&](int64_t cloud) { return args.queries.count(cloud); };
+  search(args, build_trees(args.clouds, queries, kMinLeaf), Nearest<Real>{dist2}, kEveryRow);
 }
 
 template <class Backend, class Real>
@@ -203,23 +207,31 @@ void points_in_balls(Backend, const SearchArgs<Real>& args, Real radius2) {
   constexpr int64_t kPrefixPerNeighbour = 16;
   constexpr int32_t kGrowth = 8;
   const Clouds<Real>& clouds = args.clouds;
+  const Ranges& rows = args.queries;
+  const auto size = static_cast<int32_t>(clouds.rows.size);
   const InBall<Real> rule{radius2};
 
   // A search looks into most of a ball, but one that holds many points is filled by the cloud's first. So the
   // balls that are still open are tried on longer and longer prefixes, of which the first needs no tree.
-  const int64_t enough = std::max(kPrefixPerNeighbour * args.k, clouds.size / args.queries);
-  int32_t prefix = 2 * enough >= clouds.size ? clouds.size : static_cast<int32_t>(enough);
-  search(args, build_trees(clouds, prefix, prefix), rule, kEveryRow);
+  const int64_t enough = std::max(kPrefixPerNeighbour * args.k, clouds.rows.total / rows.total);
+  int32_t prefix = 2 * enough >= size ? size : static_cast<int32_t>(enough);
+  search(args,
+         build_trees(
+             clouds, [&](int64_t cloud) { return rows.count(cloud); }, prefix, prefix),
+         rule, kEveryRow);
   const auto is_open = [&](int64_t row) { return args.index[(row + 1) * args.k - 1] < 0; };
-  while (prefix < clouds.size) {
-    int64_t open = 0;
-    for (int64_t row = 0; row < clouds.batch * args.queries; ++row) open += is_open(row);
-    if (open == 0) return;
-    int32_t longer = clouds.size;
+  while (prefix < size) {
+    const auto open_balls = [&, searched = prefix](int64_t cloud) {
+      int64_t open = 0;
+      if (clouds.length(cloud) <= searched) return open;
+      for (int64_t row = rows.start(cloud), end = rows.start(cloud + 1); row < end; ++row)
+        open += is_open(row);
+      return open;
+    };
+    int32_t longer = size;
     while (longer / kGrowth / kGrowth >= prefix) longer /= kGrowth;
     prefix = longer;
-    const int64_t leaf_size = leaf_size_for(prefix, ceil_div(open, clouds.batch), kMinLeaf);
-    search(args, build_trees(clouds, leaf_size, prefix), rule, is_open);
+    search(args, build_trees(clouds, open_balls, kMinLeaf, prefix), rule, is_open);
   }
 }
 

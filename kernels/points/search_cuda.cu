@@ -1,6 +1,7 @@
 // The kernels of knn and ball_query, and the choice between a tree and a scan.
 #include <cmath>
 
+#include "kernels/points/packet_search.cuh"
 #include "kernels/points/scan.cuh"
 #include "kernels/points/search.cuh"
 
@@ -12,44 +13,39 @@ template <class Key>
 struct Slices {
   int32_t count;
   int32_t size;
-  Key* keys;  // [batch, queries, count, k], or null for a single slice
+  Key* keys;  // [queries, count, k], or null for a single slice
 };
 
 template <class Real, class Rule>
 __global__ void __launch_bounds__(kBlockSize)
-    search_trees_kernel(SearchArgs<Real> args, AnyDivisor queries, Rule rule,
+    search_trees_kernel(SearchArgs<Real> args, Tiles queries, Rule rule,
                         const __grid_constant__ CloudTrees<Real> trees) {
-  const int64_t row = global_thread() / kWarpSize;
-  const int64_t cloud = queries.divide(row);
-  if (cloud >= args.clouds.batch) return;
-  Search search(args, rule, cloud, row);
+  const Tile tile = queries[global_thread() / kWarpSize];
+  if (tile.is_empty()) return;
+  Search search(args, rule, tile);
   search.find_results([&] { search.descend(trees); });
 }
 
 template <class Real, class Rule>
 __global__ void __launch_bounds__(kBlockSize)
-    search_slices_kernel(SearchArgs<Real> args, AnyDivisor queries, Rule rule,
-                         Slices<typename Rule::Key> slices) {
-  const int64_t row = global_thread() / kWarpSize;
-  const int64_t cloud = queries.divide(row);
-  if (cloud >= args.clouds.batch) return;
-  Search search(args, rule, cloud, row);
+    search_slices_kernel(SearchArgs<Real> args, Tiles queries, Rule rule, Slices<typename Rule::Key> slices) {
+  const Tile tile = queries[global_thread() / kWarpSize];
+  if (tile.is_empty()) return;
+  Search search(args, rule, tile);
   const auto scan = [&] { search.scan(blockIdx.y * slices.size, slices.size); };
   if (slices.keys == nullptr) return search.find_results(scan);
-  auto* keys = slices.keys + (row * slices.count + blockIdx.y) * args.k;
+  auto* keys = slices.keys + (search.row() * slices.count + blockIdx.y) * args.k;
   search.find(scan, [&](int64_t j, const auto& key) { keys[j] = key; });
 }
 
 template <class Real, class Rule>
 __global__ void __launch_bounds__(kBlockSize)
-    merge_slices_kernel(SearchArgs<Real> args, AnyDivisor queries, Rule rule,
-                        Slices<typename Rule::Key> slices) {
-  const int64_t row = global_thread() / kWarpSize;
-  const int64_t cloud = queries.divide(row);
-  if (cloud >= args.clouds.batch) return;
+    merge_slices_kernel(SearchArgs<Real> args, Tiles queries, Rule rule, Slices<typename Rule::Key> slices) {
+  const Tile tile = queries[global_thread() / kWarpSize];
+  if (tile.is_empty()) return;
   const auto count = static_cast<int32_t>(slices.count * args.k);
-  Search search(args, rule, cloud, row);
-  search.find_results([&] { search.merge(slices.keys + row * count, count); });
+  Search search(args, rule, tile);
+  search.find_results([&] { search.merge(slices.keys + search.row() * count, count); });
 }
 
 template <class Real>
@@ -61,13 +57,13 @@ __global__ void knn_backward_kernel(KnnBackwardArgs<Real> args) {
 constexpr int32_t kMaxThreadScan = 2048;
 constexpr int32_t kMaxWarpScan = 8192;
 
-// and the whole GPU this many pairs.
+// and the whole GPU this many pairs. A ragged batch is judged as if all its points were in one cloud.
 template <class Real>
-bool has_many_pairs(const SearchArgs<Real>& args) {
+bool has_many_pairs(const SearchArgs<Real>& args, double few_pairs = 1 << 26) {
   constexpr int32_t kSmallCloud = 512;
-  constexpr double kFewPairs = 1 << 26;
-  const int32_t size = args.clouds.size;
-  return size > kSmallCloud && static_cast<double>(args.clouds.batch * args.queries) * size > kFewPairs;
+  const int64_t size = args.clouds.rows.size;
+  return size > kSmallCloud &&
+         static_cast<double>(args.queries.total) * static_cast<double>(size) > few_pairs;
 }
 
 // Enough to fill the GPU, unless merging them would then take longer than scanning one.
@@ -76,61 +72,100 @@ int32_t slice_count(const SearchArgs<Real>& args) {
   constexpr int64_t kWarpsPerMultiprocessor = 16;
   constexpr int64_t kMinSize = 256;
   constexpr int64_t kMinCount = 3;  // that repays the second launch
-  const int64_t count =
-      std::min({multiprocessors() * kWarpsPerMultiprocessor / (args.clouds.batch * args.queries),
-                static_cast<int64_t>(std::sqrt(args.clouds.size / args.k)), args.clouds.size / kMinSize});
+  const int64_t size = args.clouds.rows.size;
+  const int64_t count = std::min({multiprocessors() * kWarpsPerMultiprocessor / args.queries.total,
+                                  static_cast<int64_t>(std::sqrt(size / args.k)), size / kMinSize});
   return count < kMinCount ? 1 : static_cast<int32_t>(count);
 }
 
 template <class Real, class Rule>
 void search(Cuda cuda, const SearchArgs<Real>& args, Rule rule) {
-  const int64_t rows = args.clouds.batch * args.queries;
-  const unsigned blocks = blocks_for(rows * kWarpSize, kBlockSize);
-  const AnyDivisor queries(args.queries);
+  const Tiles queries(args.queries, 0);
+  const unsigned blocks = queries.blocks(kWarpSize);
   const int32_t count = slice_count(args);
-  Slices<typename Rule::Key> slices{count, ceil_div(args.clouds.size, count), nullptr};
+  Slices<typename Rule::Key> slices{count, ceil_div(static_cast<int32_t>(args.clouds.rows.size), count),
+                                    nullptr};
   const int64_t merged = count > 1 ? count * args.k : 0;
   if (has_many_pairs(args) || slices.size + merged > kMaxWarpScan / ceil_div<int64_t>(args.k, kWarpSize)) {
     const CloudTrees<Real> trees = build_trees(cuda, args.clouds);
     search_trees_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, queries, rule, trees);
     return;
   }
-  if (count > 1) slices.keys = cuda.workspace.take<typename Rule::Key>(rows * merged);
+  if (count > 1) slices.keys = cuda.workspace.take<typename Rule::Key>(args.queries.total * merged);
   search_slices_kernel<<<dim3(blocks, count), kBlockSize, 0, cuda.stream>>>(args, queries, rule, slices);
   if (count > 1) merge_slices_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, queries, rule, slices);
+}
+
+template <class Real>
+bool suits_threads(const SearchArgs<Real>& args) {
+  constexpr int64_t kEnoughThreads = 8192;
+  const double kFewNeighbourPairs = tune("THREADPAIRS", 1 << 28);
+  return args.k <= kFewNeighbours &&
+         args.queries.total >= std::max(kEnoughThreads, args.queries.batch * kWarpSize) &&
+         args.clouds.rows.size <= kMaxThreadScan &&
+         !has_many_pairs(args, kFewNeighbourPairs / static_cast<double>(args.k));
+}
+
+template <class Real>
+void search_in_threads(Cuda cuda, const SearchArgs<Real>& args, Real* dist2) {
+  constexpr int kShift = 7;
+  const Tiles queries(args.queries, kShift);
+  const auto kernel = args.k == 1   ? scan_nearest_kernel<Real, 1>
+                      : args.k <= 3 ? scan_nearest_kernel<Real, 3>
+                                    : scan_nearest_kernel<Real, kFewNeighbours>;
+  kernel<<<blocks_for(queries.count(), 1), 1 << kShift, 0, cuda.stream>>>(args, queries, dist2);
+}
+
+// The queries must repay a sort of their own, and lie close enough together to share leaves.
+bool suits_packets(const SearchArgs<float>& args) {
+  const int64_t kMinQueries = tune("PACKETS", 1 << 15);
+  const int64_t kMaxPointsPerQuery = tune("DENSITY", 2);
+  const Ranges& queries = args.queries;
+  return args.k <= kWarpSize && has_many_pairs(args) && queries.size <= 1 << 30 &&
+         queries.total >= std::max(kMinQueries, queries.batch * kWarpSize) &&
+         queries.total * kMaxPointsPerQuery >= args.clouds.rows.total;
+}
+
+void search_in_packets(Cuda cuda, const SearchArgs<float>& args, float* dist2) {
+  const Clouds<float>& clouds = args.clouds;
+  const CloudTrees<float> trees = build_trees(cuda, clouds);
+  const bool among_themselves = args.xyz == clouds.xyz && args.queries.size == clouds.rows.size &&
+                                args.queries.offsets.data == clouds.rows.offsets.data && !clouds.lengths;
+  const Curves<float> queries =
+      among_themselves ? trees.curves : sort_along_curves<float>(cuda, {args.queries, args.xyz, {}});
+  const Tiles tiles(args.queries, kWarpShift);
+  const auto kernel = args.k == 1    ? search_packets_kernel<1>
+                      : args.k <= 4  ? search_packets_kernel<4>
+                      : args.k <= 8  ? search_packets_kernel<8>
+                      : args.k <= 16 ? search_packets_kernel<16>
+                                     : search_packets_kernel<kWarpSize>;
+  kernel<<<blocks_for(tiles.count(), kPacketWarps), kPacketWarps * kWarpSize, 0, cuda.stream>>>(
+      args, tiles, queries, trees, dist2);
 }
 
 }  // namespace
 
 template <class Backend, class Real>
 void nearest_points(Backend cuda, const SearchArgs<Real>& args, Real* dist2) {
-  constexpr int64_t kEnoughThreads = 8192;
-  const bool fills_threads = args.clouds.batch * args.queries >= kEnoughThreads && args.queries >= kWarpSize;
-  if (args.k > kFewNeighbours || !fills_threads || args.clouds.size > kMaxThreadScan ||
-      has_many_pairs(args)) {
-    return search(cuda, args, Nearest<Real>{dist2});
+  if (suits_threads(args)) return search_in_threads(cuda, args, dist2);
+  if constexpr (std::is_same_v<Real, float>) {
+    if (suits_packets(args)) return search_in_packets(cuda, args, dist2);
   }
-  constexpr int kThreads = 128;
-  const unsigned blocks_per_cloud = blocks_for(args.queries, kThreads);
-  const auto kernel = args.k == 1   ? scan_nearest_kernel<Real, 1>
-                      : args.k <= 3 ? scan_nearest_kernel<Real, 3>
-                                    : scan_nearest_kernel<Real, kFewNeighbours>;
-  kernel<<<blocks_for(args.clouds.batch * blocks_per_cloud, 1), kThreads, 0, cuda.stream>>>(
-      args, blocks_per_cloud, dist2);
+  search(cuda, args, Nearest<Real>{dist2});
 }
 
 template <class Backend, class Real>
 void points_in_balls(Backend cuda, const SearchArgs<Real>& args, Real radius2) {
   // A search finds 32 points a pass, and each pass looks into most of a ball. The scan below takes one for
   // any k.
-  const bool many_passes = args.k > kWarpSize && args.k / 2 > args.clouds.size / args.k;
-  const bool slices_pay = args.k <= kWarpSize && args.clouds.size > kMaxThreadScan && slice_count(args) > 1;
-  if ((args.clouds.size > kMaxWarpScan || has_many_pairs(args) || slices_pay) && !many_passes) {
+  const int64_t size = args.clouds.rows.size;
+  const bool many_passes = args.k > kWarpSize && args.k / 2 > size / args.k;
+  const bool slices_pay = args.k <= kWarpSize && size > kMaxThreadScan && slice_count(args) > 1;
+  if ((size > kMaxWarpScan || has_many_pairs(args) || slices_pay) && !many_passes && !tune("BALLSCAN", 0)) {
     return search(cuda, args, InBall<Real>{radius2});
   }
-  const int64_t warps_per_cloud = ceil_div<int64_t>(args.queries, kBallsPerWarp);
-  const unsigned blocks = blocks_for(args.clouds.batch * warps_per_cloud * kWarpSize, kBlockSize);
-  scan_balls_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, AnyDivisor(warps_per_cloud), radius2);
+  const Tiles queries(args.queries, kBallsShift);
+  scan_balls_kernel<<<queries.blocks(kWarpSize), kBlockSize, 0, cuda.stream>>>(args, queries, radius2);
 }
 
 template <class Backend, class Real>

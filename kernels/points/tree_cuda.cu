@@ -3,16 +3,17 @@
 namespace myop::kernels::points {
 namespace {
 
-// A warp for each node. Its children are points or boxes.
-template <class Real, class Child>
-__global__ void bound_nodes_kernel(int64_t batch, const Child* children, int32_t child_count,
-                                   AnyDivisor count, BoundingBox<Real>* nodes) {
+// A warp for each node.
+template <class Real>
+__global__ void bound_nodes_kernel(Tiles tiles, int level, const BoundingBox<Real>* children,
+                                   BoundingBox<Real>* nodes) {
   const int64_t node = global_thread() / kWarpSize;
-  const int64_t cloud = count.divide(node);
-  if (cloud >= batch) return;
-  const int64_t child = (node - cloud * count.value) * kWarpSize + lane_id();
+  const Tile tile = tiles[node];
+  if (tile.is_empty()) return;
+  const TreeRange range{tile.cloud, tile.start, static_cast<int32_t>(tile.count)};
+  const int64_t child = (tile.first >> level_shift(level - 1)) + lane_id();
   BoundingBox<Real> box = BoundingBox<Real>::empty();
-  if (child < child_count) box.add(Child(children[cloud * child_count + child]));
+  if (child < range.count(level - 1)) box = children[range.first(level - 1) + child];
   box = warp_bounding_box(box);
   if (lane_id() == 0) nodes[node] = box;
 }
@@ -21,20 +22,17 @@ __global__ void bound_nodes_kernel(int64_t batch, const Child* children, int32_t
 
 template <class Real>
 CloudTrees<Real> build_trees(Cuda cuda, const Clouds<Real>& clouds) {
-  CloudTrees<Real> trees;
-  const auto add_level = [&](const auto* children, int32_t child_count) {
-    const int32_t count = ceil_div(child_count, kWarpSize);
-    auto* nodes = cuda.workspace.take<BoundingBox<Real>>(clouds.batch * count);
-    bound_nodes_kernel<<<blocks_for(clouds.batch * count * kWarpSize, kBlockSize), kBlockSize, 0,
-                         cuda.stream>>>(clouds.batch, children, child_count, AnyDivisor(count), nodes);
-    trees.counts[trees.levels] = count;
-    trees.nodes[trees.levels++] = nodes;
-  };
-  const int32_t padded_size = ceil_div(clouds.size, kWarpSize) * kWarpSize;
-  trees.points = sort_along_curve(cuda, clouds, padded_size);
-  add_level(trees.points, padded_size);
-  while (trees.counts[trees.levels - 1] > kWarpSize) {
-    add_level(trees.nodes[trees.levels - 1], trees.counts[trees.levels - 1]);
+  CloudTrees<Real> trees{.curves = sort_along_curves(cuda, clouds)};
+  for (int level = 0; level == 0 || clouds.rows.size > int64_t{1} << level_shift(level); ++level) {
+    const Tiles tiles(clouds.rows, level_shift(level));
+    auto* nodes = cuda.workspace.take<BoundingBox<Real>>(tiles.count());
+    trees.nodes[level] = nodes;
+    if (level == 0) {
+      trees.points = gather_along_curves(cuda, clouds, trees.curves, kWarpShift, nodes);
+    } else {
+      bound_nodes_kernel<<<tiles.blocks(kWarpSize), kBlockSize, 0, cuda.stream>>>(
+          tiles, level, trees.nodes[level - 1], nodes);
+    }
   }
   return trees;
 }

@@ -80,6 +80,7 @@ __global__ void __launch_bounds__(kThreads, 1) argsort_kernel(Job<Key> job) {
   __shared__ int32_t counters[kWarps][kThreads];
   int32_t* own = counters[warp_id()];
   const int count = static_cast<int>(job.actual == nullptr ? job.count : min(*job.actual, job.count));
+  if (count == 0) return;
   const int share = ceil_div<int>(count, gridDim.x * kThreads) * kWarpSize;
   const int begin = min(count, (static_cast<int>(blockIdx.x) * kWarps + warp_id()) * share);
   const int end = min(count, begin + share);

@@ -54,4 +54,16 @@ template <class Backend>
 void segment_gradient(Backend backend, const Segments& segments, const void* grad, const int32_t* marks,
                       void* out, bool deterministic);
 
+// The same from the values, which are read only if it needs marks.
+template <class Backend>
+void segment_backward(Backend backend, const Segments& segments, const void* values, const void* grad,
+                      void* out, bool deterministic) {
+  int32_t* marks = nullptr;
+  if (segments.needs_marks()) {
+    marks = backend.workspace.template take<int32_t>(segments.count * segments.channels);
+    segment_reduce(backend, segments, values, nullptr, marks);
+  }
+  segment_gradient(backend, segments, grad, marks, out, deterministic);
+}
+
 }  // namespace myop::kernels::primitives

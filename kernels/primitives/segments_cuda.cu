@@ -1,7 +1,7 @@
 // A thread takes one pack of channels of one segment. So that a long segment is not one thread's work, the
 // aligned spans of 32 and of 1,024 positions that lie within one are reduced first.
 #include "kernels/primitives/ordered_scatter.cuh"
-#include "kernels/primitives/segments.h"
+#include "kernels/primitives/partial.cuh"
 
 namespace myop::kernels::primitives {
 namespace {
@@ -12,27 +12,6 @@ constexpr int kLevels = 2;
 MYOP_INLINE constexpr int span_length(int level) {
   return 1 << kSpanBits * level;
 }
-
-// Of some consecutive positions. A minimum is kept as the maximum of the negated values.
-template <class T, int kWidth, bool kSelects>
-struct Partial {
-  Pack<T, kWidth> values{};
-  std::array<int32_t, kSelects ? kWidth : 1> marks{};
-  int32_t rows = 0;
-
-  __device__ __forceinline__ void append(const Partial& next) {
-    MYOP_UNROLL
-    for (int c = 0; c < kWidth; ++c) {
-      if constexpr (kSelects) {
-        if (next.rows > 0 && (rows == 0 || exceeds(next.values[c], values[c])))
-          values[c] = next.values[c], marks[c] = next.marks[c];
-      } else {
-        values[c] += next.values[c];
-      }
-    }
-    rows += next.rows;
-  }
-};
 
 template <class T, int kWidth, bool kSelects>
 struct Reduction {

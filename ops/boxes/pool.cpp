@@ -1,4 +1,4 @@
-// points_in_boxes and roipool3d.
+// points_in_boxes, first_box and roipool3d.
 #include "kernels/boxes/pool.h"
 
 #include <cmath>
@@ -12,6 +12,7 @@ namespace myop::boxes::pool {
 namespace {
 
 using PointsInBoxes = Operator<"myop::points_in_boxes", Tensor(const Tensor&, const Tensor&, double)>;
+using FirstBox = Operator<"myop::first_box", Tensor(const Tensor&, const Tensor&, double)>;
 using RoiPool = Operator<"myop::roipool3d", std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&,
                                                                        const Tensor&, int64_t, double)>;
 using Backward =
@@ -50,6 +51,16 @@ Tensor points_in_boxes_host(const Tensor& points, const Tensor& boxes, double ma
     kernels::boxes::mark_inside(backend, clouds, inside.mutable_data_ptr<bool>());
   });
   return inside;
+}
+
+Tensor first_box_host(const Tensor& points, const Tensor& boxes, double margin) {
+  check_boxes({FirstBox::kName}, points, boxes, margin);
+  Tensor first = new_output({points.sym_size(0), points.sym_size(1)}, points.options().dtype(at::kLong));
+  if (!has_elements(first)) return first;
+  launch_on_boxes(FirstBox::kName, points, boxes, margin, [&](auto backend, const auto& clouds) {
+    kernels::boxes::find_first_box(backend, clouds, first.mutable_data_ptr<int64_t>());
+  });
+  return first;
 }
 
 // The int32 index [B, M, samples] of the pooled points, and their count.
@@ -151,6 +162,8 @@ struct RoiPoolGradient : Gradient<RoiPoolGradient> {
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   PointsInBoxes::define_detached<points_in_boxes_host>(
       library, "(Tensor points, Tensor boxes, float margin=0.) -> Tensor");
+  FirstBox::define_detached<first_box_host>(library,
+                                            "(Tensor points, Tensor boxes, float margin=0.) -> Tensor");
   RoiPool::define<roipool_host, RoiPoolGradient>(
       library,
       "(Tensor points, Tensor features, Tensor boxes, int samples=512, float margin=0.) "
@@ -165,6 +178,10 @@ namespace myop {
 
 Tensor points_in_boxes(const Tensor& points, const Tensor& boxes, double margin) {
   return boxes::pool::PointsInBoxes::call(points, boxes, margin);
+}
+
+Tensor first_box(const Tensor& points, const Tensor& boxes, double margin) {
+  return boxes::pool::FirstBox::call(points, boxes, margin);
 }
 
 std::tuple<Tensor, Tensor> roipool3d(const Tensor& points, const Tensor& features, const Tensor& boxes,

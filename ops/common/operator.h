@@ -40,6 +40,11 @@ inline OptionalTensor if_defined(const Tensor& tensor) {
   return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
 }
 
+// Stands in for values of which only the shape is needed, so that they can be freed, or changed in place.
+inline Tensor shape_of(const Tensor& values) {
+  return values.new_empty({}).expand_symint(values.sym_sizes());
+}
+
 // Which of an operator's leading tensor arguments need a gradient: bit i stands for inputs[i].
 inline int64_t wanted_gradients(const AutogradContext* context, at::TensorList inputs) {
   int64_t wanted = 0;
@@ -121,6 +126,15 @@ struct Operator<kQualifiedName, Result(Args...)> {
     }
   }
 
+  // kBody only calls other operators. It is traced through where a gradient is needed, and otherwise stays
+  // whole.
+  template <auto kBody>
+  static void define_composite(torch::Library& library, const char* arguments_and_results) {
+    define_host<kBody>(library, arguments_and_results, Sizes::kFromArguments);
+    constexpr auto kAutograd = &differentiate<Composite<kBody>, nullptr>;
+    library.impl(kName, torch::dispatch(c10::DispatchKey::Autograd, TORCH_FN(kAutograd)));
+  }
+
   // For integer results, and for a backward that has no derivative of its own: asking for one raises.
   template <auto kHost>
   static void define_without_gradient(torch::Library& library, const char* arguments_and_results,
@@ -148,6 +162,11 @@ struct Operator<kQualifiedName, Result(Args...)> {
   }
 
  private:
+  template <auto kBody>
+  struct Composite {
+    static Result apply(Args... args) { return kBody(args...); }
+  };
+
   template <c10::DeviceType kDevice, Cast... kCasts>
   static Result autocast(Args... args) {
     static constexpr std::array<Cast, sizeof...(Args)> kPolicies{kCasts...};

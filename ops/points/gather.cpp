@@ -1,9 +1,8 @@
 // group_points and interpolate_points.
 #include "kernels/primitives/gather.h"
 
-#include "ops/common/indices.h"
-#include "ops/common/pointers.h"
 #include "ops/myop.h"
+#include "ops/points/clouds.h"
 #include "ops/primitives/scatter.h"
 
 namespace myop::points::grouping {
@@ -21,20 +20,23 @@ enum Input { kFeatures, kIndex, kWeights };
 
 void check_index(const Check& check, const Tensor& index, Argument values) {
   check.floating(values);
-  check.shape({"index", index}, {{"B", values.tensor.sym_size(0)}, "M", "K"});
+  if (!is_flat(index)) check.shape({"index", index}, {{"B", values.tensor.sym_size(0)}, "M", "K"});
   check.index({"index", index});
   check.same_device({"index", index}, values);
 }
 
 void check_features(const Check& check, const Tensor& features, const Tensor& index) {
-  check.shape({"features", features}, {"B", "N", "C"});
+  is_flat(index) ? check.shape({"features", features}, {"N", "C"})
+                 : check.shape({"features", features}, {"B", "N", "C"});
   check_index(check, index, {"features", features});
 }
 
 void check_weighted(const Check& check, const Tensor& features, const Tensor& index, const Tensor& weights) {
   check_features(check, features, index);
-  check.shape({"weights", weights},
-              {{"B", index.sym_size(0)}, {"M", index.sym_size(1)}, {"K", index.sym_size(2)}});
+  const Extent rows{"M", index.sym_size(-2)};
+  const Extent taps{"K", index.sym_size(-1)};
+  is_flat(index) ? check.shape({"weights", weights}, {rows, taps})
+                 : check.shape({"weights", weights}, {{"B", index.sym_size(0)}, rows, taps});
   check.floating({"weights", weights});
   check.same_device({"weights", weights}, {"features", features});
 }
@@ -48,22 +50,23 @@ Tensor wide_weights(const Tensor& weights, const Tensor& features) {
 kernels::primitives::Taps taps_of(Pointers& pointers, const Tensor& features, const Tensor& index,
                                   const Tensor& weights) {
   return {.dtype = kernel_dtype(features),
-          .batch = index.size(0),
-          .points = features.size(1),
-          .rows = weights.defined() ? index.size(1) : index.size(1) * index.size(2),
-          .taps = weights.defined() ? index.size(2) : 1,
-          .channels = features.size(2),
+          .batch = is_flat(index) ? 1 : index.size(0),
+          .points = features.size(-2),
+          .rows = weights.defined() ? index.size(-2) : index.size(-2) * index.size(-1),
+          .taps = weights.defined() ? index.size(-1) : 1,
+          .channels = features.size(-1),
           .index = pointers.indices(index),
           .weights = pointers.hold(wide_weights(weights, features))};
 }
 
-Tensor gather(const char* op, const Tensor& features, const Tensor& index, const Tensor& weights,
-              c10::SymIntArrayRef sizes) {
+Tensor gather(const char* op, const Tensor& features, const Tensor& index, const Tensor& weights) {
+  c10::SymDimVector sizes(index.sym_sizes().slice(0, index.dim() - (weights.defined() ? 1 : 0)));
+  sizes.push_back(features.sym_size(-1));
   Tensor out = new_output(sizes, features.options());
   if (out.is_meta()) return out;
   const bool launches = has_elements(out) && has_elements(features) && has_elements(index);
   const Tensor checked =
-      launches && out.is_cuda() ? index : check_range(op, {"index", index}, features.size(1), -1);
+      launches && out.is_cuda() ? index : check_range(op, {"index", index}, features.size(-2), -1);
   if (!launches) return out.zero_();
   Pointers pointers;
   const auto taps = taps_of(pointers, features, checked, weights);
@@ -78,11 +81,13 @@ Tensor gather(const char* op, const Tensor& features, const Tensor& index, const
 
 Tensor group_host(const Tensor& features, const Tensor& index) {
   check_features({Group::kName}, features, index);
-  return gather(Group::kName, features, index, {},
-                {index.sym_size(0), index.sym_size(1), index.sym_size(2), features.sym_size(2)});
+  return gather(Group::kName, features, index, {});
 }
 
 Tensor group_backward_host(const Tensor& grad, const Tensor& index, c10::SymIntArrayRef size) {
+  if (is_flat(index) && size.size() == 2) {
+    return without_batch(group_backward_host(grad.unsqueeze(0), index.unsqueeze(0), {1, size[0], size[1]}));
+  }
   const Check check{GroupBackward::kName};
   check.shape("size", size, {"B", "N", "C"});
   TORCH_SYM_CHECK(size[1].sym_ge(0), check.op, ": size must not be negative, got ", size);
@@ -110,13 +115,17 @@ struct GroupGradient : Gradient<GroupGradient> {
 
 Tensor interpolate_host(const Tensor& features, const Tensor& index, const Tensor& weights) {
   check_weighted({Interpolate::kName}, features, index, weights);
-  return gather(Interpolate::kName, features, index, weights,
-                {index.sym_size(0), index.sym_size(1), features.sym_size(2)});
+  return gather(Interpolate::kName, features, index, weights);
 }
 
 std::tuple<Tensor, Tensor> interpolate_backward_host(const Tensor& grad, const Tensor& features,
                                                      const Tensor& index, const Tensor& weights,
                                                      int64_t wanted) {
+  if (is_flat(index)) {
+    const auto [to_features, to_weights] = interpolate_backward_host(
+        grad.unsqueeze(0), features.unsqueeze(0), index.unsqueeze(0), weights.unsqueeze(0), wanted);
+    return {without_batch(to_features), without_batch(to_weights)};
+  }
   const Check check{InterpolateBackward::kName};
   check_weighted(check, features, index, weights);
   check.shape({"grad", grad},

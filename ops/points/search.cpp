@@ -8,33 +8,38 @@
 namespace myop::points::search {
 namespace {
 
-using Knn = Operator<"myop::knn", std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&, int64_t,
-                                                             const OptionalTensor&)>;
+using Knn = Operator<"myop::knn",
+                     std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&, int64_t, const OptionalTensor&,
+                                                const OptionalTensor&, const OptionalTensor&)>;
 using KnnBackward =
     Operator<"myop::_knn_backward",
              std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&, const Tensor&, const Tensor&, int64_t)>;
-using BallQuery = Operator<"myop::ball_query",
-                           Tensor(const Tensor&, const Tensor&, double, int64_t, const OptionalTensor&)>;
+using BallQuery =
+    Operator<"myop::ball_query", Tensor(const Tensor&, const Tensor&, double, int64_t, const OptionalTensor&,
+                                        const OptionalTensor&, const OptionalTensor&)>;
 
 enum Input { kPoints, kQueries };
 
 Tensor new_index(const char* op, const Tensor& points, const Tensor& queries, int64_t k) {
-  Check{op}.beside_clouds({"queries", queries}, points, "M", 3);
+  check_beside({op}, {"queries", queries}, {"points", points});
   TORCH_CHECK(k >= 0, op, ": k must not be negative, got ", k);
-  return new_output({points.sym_size(0), queries.sym_size(1), k}, points.options().dtype(at::kLong));
+  c10::SymDimVector sizes(queries.sym_sizes());
+  sizes.back() = k;
+  return new_output(sizes, points.options().dtype(at::kLong));
 }
 
 template <class Real>
 kernels::points::SearchArgs<Real> search_args(Pointers& pointers, const CloudArguments& clouds,
                                               const Tensor& queries, const Tensor& index) {
-  return {clouds.view<Real>(pointers), index.size(1), index.size(2), pointers.as<Real>(queries),
-          index.mutable_data_ptr<int64_t>()};
+  return {clouds.view<Real>(pointers), clouds.rows_of(pointers, index), index.size(-1),
+          pointers.as<Real>(queries), index.mutable_data_ptr<int64_t>()};
 }
 
 std::tuple<Tensor, Tensor> knn_host(const Tensor& points, const Tensor& queries, int64_t k,
-                                    const OptionalTensor& lengths) {
+                                    const OptionalTensor& lengths, const OptionalTensor& offsets,
+                                    const OptionalTensor& query_offsets) {
   const char* op = Knn::kName;
-  const CloudArguments clouds(op, points, lengths);
+  CloudArguments clouds(op, points, lengths, offsets, "query_offsets", query_offsets);
   const Tensor index = new_index(op, points, queries, k);
   const Tensor dist2 = new_output(index.sym_sizes(), points.options().dtype(working_type(points, queries)));
   if (!clouds.prepare_launch(index)) {
@@ -53,6 +58,11 @@ std::tuple<Tensor, Tensor> knn_host(const Tensor& points, const Tensor& queries,
 std::tuple<Tensor, Tensor> knn_backward_host(const Tensor& grad, const Tensor& points, const Tensor& queries,
                                              const Tensor& index, int64_t wanted) {
   const Check check{KnnBackward::kName};
+  if (is_flat(points)) {
+    const auto [to_points, to_queries] = knn_backward_host(grad.unsqueeze(0), points.unsqueeze(0),
+                                                           queries.unsqueeze(0), index.unsqueeze(0), wanted);
+    return {without_batch(to_points), without_batch(to_queries)};
+  }
   check.clouds(points);
   check.beside_clouds({"queries", queries}, points, "M", 3);
   check.shape({"index", index}, {{"B", points.sym_size(0)}, {"M", queries.sym_size(1)}, "k"});
@@ -97,8 +107,9 @@ std::tuple<Tensor, Tensor> knn_backward_host(const Tensor& grad, const Tensor& p
 
 struct KnnGradient : Gradient<KnnGradient> {
   static variable_list forward(AutogradContext* context, const Tensor& points, const Tensor& queries,
-                               int64_t k, const OptionalTensor& lengths) {
-    auto [dist2, index] = Knn::call_below_autograd(points, queries, k, lengths);
+                               int64_t k, const OptionalTensor& lengths, const OptionalTensor& offsets,
+                               const OptionalTensor& query_offsets) {
+    auto [dist2, index] = Knn::call_below_autograd(points, queries, k, lengths, offsets, query_offsets);
     context->save_for_backward({points, queries, index});
     return {dist2, index};
   }
@@ -107,14 +118,15 @@ struct KnnGradient : Gradient<KnnGradient> {
     const int64_t wanted = wanted_gradients(context, {saved[kPoints], saved[kQueries]});
     auto [to_points, to_queries] =
         KnnBackward::call(grads[0], saved[kPoints], saved[kQueries], saved[2], wanted);
-    return only_wanted({to_points, to_queries, Tensor(), Tensor()}, wanted);
+    return only_wanted({to_points, to_queries, {}, {}, {}, {}}, wanted);
   }
 };
 
 Tensor ball_query_host(const Tensor& points, const Tensor& queries, double radius, int64_t k,
-                       const OptionalTensor& lengths) {
+                       const OptionalTensor& lengths, const OptionalTensor& offsets,
+                       const OptionalTensor& query_offsets) {
   const char* op = BallQuery::kName;
-  const CloudArguments clouds(op, points, lengths);
+  CloudArguments clouds(op, points, lengths, offsets, "query_offsets", query_offsets);
   TORCH_CHECK(radius >= 0, op, ": radius must be at least 0, got ", radius);
   Tensor index = new_index(op, points, queries, k);
   if (!clouds.prepare_launch(index)) return index;
@@ -133,11 +145,14 @@ Tensor ball_query_host(const Tensor& points, const Tensor& queries, double radiu
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Knn::define<knn_host, KnnGradient>(
       library,
-      "(Tensor points, Tensor queries, int k, Tensor? lengths=None) -> (Tensor dist2, Tensor index)");
+      "(Tensor points, Tensor queries, int k, Tensor? lengths=None, Tensor? offsets=None, "
+      "Tensor? query_offsets=None) -> (Tensor dist2, Tensor index)");
   KnnBackward::define_without_gradient<knn_backward_host>(
       library, "(Tensor grad, Tensor points, Tensor queries, Tensor index, int wanted) -> (Tensor, Tensor)");
   BallQuery::define_detached<ball_query_host>(
-      library, "(Tensor points, Tensor queries, float radius, int k, Tensor? lengths=None) -> Tensor");
+      library,
+      "(Tensor points, Tensor queries, float radius, int k, Tensor? lengths=None, Tensor? offsets=None, "
+      "Tensor? query_offsets=None) -> Tensor");
 }
 
 }  // namespace myop::points::search
@@ -145,13 +160,15 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
 namespace myop {
 
 std::tuple<Tensor, Tensor> knn(const Tensor& points, const Tensor& queries, int64_t k,
-                               const OptionalTensor& lengths) {
-  return points::search::Knn::call(points, queries, k, lengths);
+                               const OptionalTensor& lengths, const OptionalTensor& offsets,
+                               const OptionalTensor& query_offsets) {
+  return points::search::Knn::call(points, queries, k, lengths, offsets, query_offsets);
 }
 
 Tensor ball_query(const Tensor& points, const Tensor& queries, double radius, int64_t k,
-                  const OptionalTensor& lengths) {
-  return points::search::BallQuery::call(points, queries, radius, k, lengths);
+                  const OptionalTensor& lengths, const OptionalTensor& offsets,
+                  const OptionalTensor& query_offsets) {
+  return points::search::BallQuery::call(points, queries, radius, k, lengths, offsets, query_offsets);
 }
 
 }  // namespace myop

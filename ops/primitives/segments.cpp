@@ -51,14 +51,9 @@ Tensor segments_gradient(const Segments& segments, const Tensor& values, const T
   if (sums || !has_elements(grad)) out.zero_();
   if (args.positions > 0 && has_elements(grad)) {
     launch(segments.op, values.device(), [&](auto backend) {
-      int32_t* marks = nullptr;
-      if (args.needs_marks()) {
-        marks = backend.workspace.template take<int32_t>(args.count * args.channels);
-        kernels::primitives::segment_reduce(backend, args, pointers.dense(values), nullptr, marks);
-      }
-      kernels::primitives::segment_gradient(backend, args, pointers.dense(grad), marks,
-                                            out.mutable_data_ptr(),
-                                            at::globalContext().deterministicAlgorithms());
+      kernels::primitives::segment_backward(
+          backend, args, args.needs_marks() ? pointers.dense(values) : nullptr, pointers.dense(grad),
+          out.mutable_data_ptr(), at::globalContext().deterministicAlgorithms());
     });
   }
   return out.to(values.scalar_type());

@@ -99,11 +99,6 @@ Tensor pad_backward_host(const Tensor& grad, const Tensor& values, const Tensor&
   return Call(values, {Pad::kName, SegmentOp::kPad, offsets, or_undefined(order), size}).backward(grad);
 }
 
-// Stands in for values of which only the shape is needed, so that they can be freed, or changed in place.
-Tensor shape_of(const Tensor& values) {
-  return values.new_empty({}).expand_symint(values.sym_sizes());
-}
-
 struct ReduceGradient : Gradient<ReduceGradient> {
   static Tensor forward(AutogradContext* context, const Tensor& values, const Tensor& offsets,
                         std::string_view reduce, const OptionalTensor& order) {

@@ -6,7 +6,9 @@ from torch import Tensor
 from myop._library import operator
 
 _points_in_boxes = operator("points_in_boxes")
+_first_box = operator("first_box")
 _roipool3d = operator("roipool3d")
+_roiaware_pool3d = operator("roiaware_pool3d")
 _box_iou_bev = operator("box_iou_bev")
 _box_iou3d = operator("box_iou3d")
 _nms = operator("nms")
@@ -20,6 +22,11 @@ def points_in_boxes(points: Tensor, boxes: Tensor, margin: float = 0.0) -> Tenso
     A box includes its surface, and grows by ``margin`` on every side.
     """
     return _points_in_boxes(points, boxes, margin)
+
+
+def first_box(points: Tensor, boxes: Tensor, margin: float = 0.0) -> Tensor:
+    """The lowest box that holds each point by :func:`points_in_boxes`, or -1, as ``[B, N]``."""
+    return _first_box(points, boxes, margin)
 
 
 def roipool3d(
@@ -39,6 +46,30 @@ def roipool3d(
         ``count`` ``[B, M]``, the number of different points in it.
     """
     return _roipool3d(points, features, boxes, samples, margin)
+
+
+def roiaware_pool3d(
+    points: Tensor,
+    features: Tensor,
+    boxes: Tensor,
+    cells: list[int],
+    reduce: str = "max",
+    max_points: int | None = None,
+) -> Tensor:
+    """Pools the points' features into a grid of cells in each box's own frame (Shi et al. 2020).
+
+    Args:
+        points: ``[N, 3]``.
+        features: ``[N, C]``, which alone have a gradient.
+        boxes: ``[M, 7]``, each with its surface.
+        cells: How many lie along a box's length, width and height.
+        reduce: ``"max"`` or ``"mean"``. The first of equal maxima takes the gradient.
+        max_points: If given, only so many of a cell's first points count.
+
+    Returns:
+        ``[M, *cells, C]``, with 0 for an empty cell.
+    """
+    return _roiaware_pool3d(points, features, boxes, cells, reduce, max_points)
 
 
 def box_iou_bev(a: Tensor, b: Tensor, aligned: bool = False) -> Tensor:

@@ -132,6 +132,21 @@ TEST_P(Operators, SamplesSearchesAndGathersPoints) {
   EXPECT_EQ(gradient(dist2.sum(), xs)[0][2].item<float>(), 2);
 }
 
+TEST_P(Operators, SearchesRaggedCloudsAndPoolsThemInBoxes) {
+  const auto xs = at::tensor({0.0F, 3.0F, 1.0F}, floats()).view({3, 1}).requires_grad_();
+  const auto points = xs * at::tensor({1.0F, 0.0F, 0.0F}, floats());
+  const auto offsets = at::tensor({0, 2, 3}, floats().dtype(at::kLong));
+  EXPECT_EQ(std::get<1>(myop::knn(points, points, 2, {}, offsets, offsets))[2][1].item<int64_t>(), -1);
+  EXPECT_EQ(myop::chamfer_distance(points, 2 * points, offsets, offsets)[1].item<float>(), 2);
+  const auto table = at::ones({1, 1, 1, 1}, offsets.options());
+  const auto cells = at::zeros({3, 4}, offsets.options());
+  EXPECT_EQ(myop::voxel_query(points, table, points, cells, {0, 0, 0}, 2, 1).sum().item<int64_t>(), 1);
+
+  const auto boxes = at::tensor({0, 0, 0, 4, 2, 2, 0}).to(floats()).view({1, 7});
+  EXPECT_EQ(myop::first_box(points.unsqueeze(0), boxes.unsqueeze(0))[0][1].item<int64_t>(), -1);
+  EXPECT_EQ(gradient(myop::roiaware_pool3d(points, xs, boxes, {1, 1, 1}).sum(), xs)[2].item<float>(), 1);
+}
+
 TEST_P(Operators, PoolsAndSuppressesBoxes) {
   const auto boxes = at::tensor({0, 0, 0, 2, 2, 2, 0, 1, 0, 1, 2, 2, 2, 0}).to(floats()).view({2, 7});
   const auto scores = at::tensor({0.1F, 0.9F}, floats());

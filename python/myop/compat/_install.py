@@ -12,17 +12,41 @@ from types import ModuleType
 
 @dataclass(frozen=True)
 class Original:
-    compiled: str | None  # a top-level module that exists only if the original was built
+    compiled: str | None  # a module that exists only if the original was built
     modules: dict[str, str | None]  # from its names to those in myop.compat, or to None for a bare package
     vendored: bool = False  # whether projects keep it inside a package of their own
+    partial: bool = False  # whether the rest of its package stays the user's
 
 
 ORIGINALS = {
     "spconv": Original("spconv", {"spconv": "spconv", "cumm": None, "cumm.tensorview": "spconv._tensorview"}),
     "torch_scatter": Original("torch_scatter", {"torch_scatter": "torch_scatter"}),
     "sptr": Original("sptr_cuda", {"sptr": "sptr"}, vendored=True),
+    "torch_cluster": Original("torch_cluster", {"torch_cluster": "torch_cluster"}),
+    "pointops": Original("pointops", {"pointops": "pointops"}),
     "pointnet2_ops": Original(
-        "pointnet2_ops", {"pointnet2_ops": None, "pointnet2_ops.pointnet2_utils": "pointnet2_utils"}
+        "pointnet2_ops",
+        {
+            "pointnet2_ops": "pointnet2_ops",
+            "pointnet2_ops.pointnet2_modules": "pointnet2_modules",
+            "pointnet2_ops.pointnet2_utils": "pointnet2_utils",
+        },
+    ),
+    "pcdet": Original(
+        "pcdet.ops.iou3d_nms.iou3d_nms_cuda",
+        {
+            "pcdet.ops.iou3d_nms.iou3d_nms_utils": "pcdet.iou3d_nms_utils",
+            "pcdet.ops.roiaware_pool3d.roiaware_pool3d_utils": "pcdet.roiaware_pool3d_utils",
+            "pcdet.ops.roipoint_pool3d.roipoint_pool3d_utils": "pcdet.roipoint_pool3d_utils",
+            "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": "pcdet.pointnet2_batch",
+            "pcdet.ops.pointnet2.pointnet2_stack.pointnet2_utils": "pcdet.pointnet2_stack",
+            "pcdet.ops.pointnet2.pointnet2_stack.voxel_query_utils": "pcdet.voxel_query_utils",
+            "pcdet.ops.iou3d_nms.iou3d_nms_cuda": "pcdet._built",
+            "pcdet.ops.ingroup_inds.ingroup_inds_cuda": "pcdet._built",
+            "pcdet.ops.bev_pool.bev_pool_ext": "pcdet._built",
+            "pcdet.version": "pcdet._built",
+        },
+        partial=True,
     ),
     "cppcuda_tutorial": Original("cppcuda_tutorial", {"cppcuda_tutorial": "cppcuda_tutorial"}),
     # No torch that myop supports can build this one.
@@ -61,11 +85,23 @@ class _Finder(MetaPathFinder):
         self.named: set[str] = set()
         self.fills_in = False
 
+    def _find_elsewhere(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+        return next(filter(None, specs), None)
+
     def _is_built(self, module: str | None) -> bool:
-        others = [finder for finder in sys.meta_path if finder is not self]
-        specs = (finder.find_spec(module, None) for finder in others) if module else ()
+        """It imports nothing, since the module's package may be half imported."""
+        spec, path = None, None
+        for part in module.split(".") if module else ():
+            spec = self._find_elsewhere(part, path)
+            if spec is None:
+                return False
+            path = list(spec.submodule_search_locations or ())
         # A folder that merely has the name, such as a checkout, has no origin.
-        return any(spec is not None and spec.origin is not None for spec in specs)
+        return spec is not None and spec.origin is not None
+
+    def _serves(self, name: str) -> bool:
+        return name in self.named or (self.fills_in and not self._is_built(ORIGINALS[name].compiled))
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -73,10 +109,11 @@ class _Finder(MetaPathFinder):
         if fullname.startswith("myop."):
             return None
         for name, original in ORIGINALS.items():
+            leads_to_ours = original.partial and any(m.startswith(f"{fullname}.") for m in original.modules)
+            if leads_to_ours and self._serves(name) and self._find_elsewhere(fullname, path) is None:
+                return ModuleSpec(fullname, _Alias(None), is_package=True)
             match = _match(fullname, original)
-            if match is None or not (
-                name in self.named or (self.fills_in and not self._is_built(original.compiled))
-            ):
+            if match is None or not self._serves(name):
                 continue
             module, rest = match
             served = original.modules[module]
@@ -114,6 +151,7 @@ def install(*names: str) -> None:
 
     With no names it serves those whose compiled original is missing. A name replaces an installed one.
     """
+    names = tuple("pcdet" if name == "pcdet.ops" else name for name in names)
     for name in names:
         if name not in ORIGINALS:
             raise ValueError(f"myop has no drop-in for {name!r}. It has these: {', '.join(ORIGINALS)}.")

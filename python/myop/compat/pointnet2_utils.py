@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import myop
+from myop.compat._clouds import padded_with_first
 
 __all__ = [
     "BallQuery",
@@ -25,8 +26,14 @@ __all__ = [
 ]
 
 
-def _padded_with_first(index: Tensor) -> Tensor:
-    return torch.where(index < 0, index[..., :1].clamp(min=0), index).int()
+def _check_clouds(name: str, xyz: Tensor) -> None:
+    if xyz.dim() != 3 or xyz.shape[2] != 3:
+        raise RuntimeError(f"pointnet2_utils: {name} must be [B, N, 3], got {list(xyz.shape)}")
+
+
+def _or_none(index: Tensor, points: int) -> Tensor:
+    """An empty cloud has no point 0 to stand in for a missing one."""
+    return index if points > 0 else index.masked_fill(index == 0, -1)
 
 
 def furthest_point_sample(xyz: Tensor, npoint: int, skip_origin: bool = True) -> Tensor:
@@ -35,6 +42,7 @@ def furthest_point_sample(xyz: Tensor, npoint: int, skip_origin: bool = True) ->
     With ``skip_origin``, as in pointnet2_ops, no point but the first is picked if its squared distance from
     the origin is at most 0.001. OpenPCDet and mmcv have no such rule.
     """
+    _check_clouds("xyz", xyz)
     if skip_origin:
         x, y, z = xyz.detach().to(torch.promote_types(xyz.dtype, torch.float32)).unbind(-1)
         skipped = (x * x + y * y + z * z <= 1e-3) & (torch.arange(xyz.shape[1], device=xyz.device) > 0)
@@ -42,12 +50,13 @@ def furthest_point_sample(xyz: Tensor, npoint: int, skip_origin: bool = True) ->
     picks = myop.farthest_point_sample(xyz, npoint)
     centres = myop.group_points(xyz.detach(), picks.unsqueeze(-1)).squeeze(2)
     repeats = myop.knn(centres, centres, 1)[1].squeeze(2) != torch.arange(npoint, device=xyz.device)
-    return _padded_with_first(picks.masked_fill(repeats, -1))
+    return padded_with_first(picks.masked_fill(repeats, -1))
 
 
 def grouping_operation(features: Tensor, idx: Tensor) -> Tensor:
     """From ``features`` ``[B, C, N]`` and ``idx`` ``[B, M, K]`` to ``[B, C, M, K]``."""
-    return myop.group_points(features.transpose(1, 2), idx).permute(0, 3, 1, 2).contiguous()
+    index = _or_none(idx, features.shape[-1])
+    return myop.group_points(features.transpose(1, 2), index).permute(0, 3, 1, 2).contiguous()
 
 
 def gather_operation(features: Tensor, idx: Tensor) -> Tensor:
@@ -60,6 +69,7 @@ def three_nn(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
 
     They and the indices are ``[B, N, 3]``. A missing neighbour is 0, at the distance inf.
     """
+    _check_clouds("known", known)
     dist2, index = myop.knn(known.detach(), unknown.detach(), 3)
     return dist2.sqrt(), index.clamp(min=0).int()
 
@@ -69,14 +79,16 @@ def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
 
     No gradient reaches the weights.
     """
+    index = _or_none(idx, features.shape[-1])
     return (
-        myop.interpolate_points(features.transpose(1, 2), idx, weight.detach()).transpose(1, 2).contiguous()
+        myop.interpolate_points(features.transpose(1, 2), index, weight.detach()).transpose(1, 2).contiguous()
     )
 
 
 def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Tensor:
     """Indices ``[B, M, nsample]`` into ``xyz``, padded with each ball's first, or with 0 if it is empty."""
-    return _padded_with_first(myop.ball_query(xyz, new_xyz, radius, nsample))
+    _check_clouds("xyz", xyz)
+    return padded_with_first(myop.ball_query(xyz, new_xyz, radius, nsample))
 
 
 # The autograd functions are only ever used through their `apply`.
@@ -115,7 +127,7 @@ class QueryAndGroup(nn.Module):
 
     def forward(self, xyz: Tensor, new_xyz: Tensor, features: Tensor | None = None) -> Tensor:
         """From ``[B, N, 3]``, ``[B, M, 3]`` and ``[B, C, N]`` to ``[B, 3 + C, M, nsample]``."""
-        index = ball_query(self.radius, self.nsample, xyz, new_xyz)
+        index = _or_none(ball_query(self.radius, self.nsample, xyz, new_xyz), xyz.shape[1])
         parts: list[Tensor] = []
         if self.use_xyz:
             parts.append(myop.group_points(xyz, index) - new_xyz.unsqueeze(2))

@@ -16,11 +16,29 @@ from myop.reference._attention import (
     window_bins,
     window_partition,
 )
-from myop.reference._boxes import box_iou3d, box_iou_bev, nms, nms3d, nms_bev, points_in_boxes, roipool3d
+from myop.reference._boxes import (
+    box_iou3d,
+    box_iou_bev,
+    first_box,
+    nms,
+    nms3d,
+    nms_bev,
+    points_in_boxes,
+    roiaware_pool3d,
+    roipool3d,
+)
 from myop.reference._depth import depth_avg_pool, depthconv
 from myop.reference._image import sobel
 from myop.reference._interpolate import hash_encode, trilinear, trilinear_grid, trilinear_interpolation
-from myop.reference._points import ball_query, farthest_point_sample, group_points, interpolate_points, knn
+from myop.reference._points import (
+    ball_query,
+    chamfer_distance,
+    farthest_point_sample,
+    group_points,
+    interpolate_points,
+    knn,
+    voxel_query,
+)
 from myop.reference._pointwise import mymul, myrelu
 from myop.reference._render import distortion_loss, march_rays, ray_aabb, volume_render
 from myop.reference._sparse import padded_strided_map, sparse_conv, sparse_pool, strided_map, submanifold_map
@@ -33,12 +51,14 @@ __all__ = [
     "ball_query",
     "box_iou3d",
     "box_iou_bev",
+    "chamfer_distance",
     "depth_avg_pool",
     "depthconv",
     "distortion_loss",
     "dot_prod_with_idx",
     "dot_prod_with_idx_all",
     "farthest_point_sample",
+    "first_box",
     "group_points",
     "hash_encode",
     "interpolate_points",
@@ -53,6 +73,7 @@ __all__ = [
     "points_in_boxes",
     "precompute_all",
     "ray_aabb",
+    "roiaware_pool3d",
     "roipool3d",
     "segment_pad",
     "segment_reduce",
@@ -66,6 +87,7 @@ __all__ = [
     "trilinear_grid",
     "trilinear_interpolation",
     "volume_render",
+    "voxel_query",
     "voxelize",
     "window_attention",
     "window_bins",

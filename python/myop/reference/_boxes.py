@@ -1,9 +1,11 @@
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from myop.reference._points import first_true, group_points
+from myop.reference._voxels import segment_reduce
 
 
 def _valid(boxes: Tensor) -> Tensor:
@@ -14,10 +16,40 @@ def _turned(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
     return x * angle.cos() - y * angle.sin(), x * angle.sin() + y * angle.cos()
 
 
+def _local(points: Tensor, boxes: Tensor) -> Tensor:
+    """Each point in the frame of each box, as [..., M, N, 3]."""
+    offset = points[..., None, :, :] - boxes[..., None, :3]
+    return torch.stack([*_turned(offset[..., 0], offset[..., 1], -boxes[..., 6:]), offset[..., 2]], -1)
+
+
 def points_in_boxes(points: Tensor, boxes: Tensor, margin: float = 0.0) -> Tensor:
-    offset = points[:, None] - boxes[:, :, None, :3]
-    local = torch.stack([*_turned(offset[..., 0], offset[..., 1], -boxes[..., 6:]), offset[..., 2]], -1)
-    return (local.abs() <= boxes[:, :, None, 3:6] / 2 + margin).all(-1) & _valid(boxes)[..., None]
+    inside = _local(points, boxes).abs() <= boxes[..., None, 3:6] / 2 + margin
+    return inside.all(-1) & _valid(boxes)[..., None]
+
+
+def first_box(points: Tensor, boxes: Tensor, margin: float = 0.0) -> Tensor:
+    return first_true(points_in_boxes(points, boxes, margin).mT, 1).squeeze(2)
+
+
+def roiaware_pool3d(
+    points: Tensor,
+    features: Tensor,
+    boxes: Tensor,
+    cells: list[int],
+    reduce: str = "max",
+    max_points: int | None = None,
+) -> Tensor:
+    points, boxes = points.detach(), boxes.detach()
+    box, point = points_in_boxes(points, boxes).nonzero().unbind(1)
+    sizes, counts = boxes[box, 3:6], box.new_tensor(cells)
+    place = (_local(points[point, None], boxes[box, None])[:, 0, 0] + sizes / 2) / (sizes / counts)
+    x, y, z = place.long().minimum(counts - 1).unbind(1)
+    cell, order = (((box * cells[0] + x) * cells[1] + y) * cells[2] + z).sort(stable=True)
+    if max_points is not None:
+        early = torch.arange(len(cell), device=cell.device) - torch.searchsorted(cell, cell) < max_points
+        cell, order = cell[early], order[early]
+    offsets = torch.searchsorted(cell, torch.arange(len(boxes) * math.prod(cells) + 1, device=cell.device))
+    return segment_reduce(features, offsets, reduce, point[order]).view(len(boxes), *cells, features.shape[1])
 
 
 def roipool3d(

@@ -40,6 +40,28 @@ def _wrong_pool(points, boxes, features=None):
     ]
 
 
+def _roiaware_row(reduce, channels, max_points):
+    return _Row(
+        "roiaware_pool3d",
+        lambda n: {"points": _normal(n, 3), "features": _normal(n, channels), "boxes": random_boxes(6)},
+        options={"cells": [2, 3, 2], "reduce": reduce, "max_points": max_points},
+        variant=reduce,
+        geometry=("points", "boxes"),
+        stepwise=("points", "boxes"),
+        wrong=lambda points, features, boxes: [
+            ({"points": points[None]}, "points must be [N, 3], got [1, 37, 3]"),
+            ({"features": features[1:, :1]}, "features must be [N, C] with N = 37, got [36, 1]"),
+            ({"boxes": boxes[:, :6]}, "boxes must be [M, 7], got [6, 6]"),
+            *(
+                ({"cells": cells}, "cells must be three positive numbers")
+                for cells in ([2, 0, 2], [2048] * 3)
+            ),
+            ({"reduce": "avg"}, 'reduce must be "max" or "mean", got "avg"'),
+            ({"max_points": -1}, "max_points must not be negative, got -1"),
+        ],
+    )
+
+
 def _iou_row(name, aligned):
     return _Row(
         name,
@@ -97,14 +119,19 @@ def _sobel_row(variant, make):
 
 
 BOX_ROWS = [
-    _Row(
-        "points_in_boxes",
-        lambda n: {"points": _normal(2, n, 3), "boxes": random_boxes(2, 6)},
-        options={"margin": 0.25},
-        geometry=("points", "boxes"),
-        order=0,
-        wrong=_wrong_pool,
+    *(
+        _Row(
+            name,
+            lambda n: {"points": _normal(2, n, 3), "boxes": random_boxes(2, 6)},
+            options={"margin": 0.25},
+            geometry=("points", "boxes"),
+            order=0,
+            wrong=_wrong_pool,
+        )
+        for name in ("points_in_boxes", "first_box")
     ),
+    _roiaware_row("max", channels=8, max_points=None),
+    _roiaware_row("mean", channels=3, max_points=5),
     _Row(
         "roipool3d",
         lambda n: {"points": _normal(2, n, 3), "features": _normal(2, n, 4), "boxes": random_boxes(2, 6)},

@@ -30,7 +30,11 @@ import spconv.pytorch as spconv, cumm.tensorview, torch_scatter, sptr, cppcuda_t
 from spconv.core import ConvAlgo
 from spconv.pytorch.modules import SparseModule
 from spconv.utils import Point2VoxelCPU3d
+import pointops, torch_cluster, pointnet2_ops
+assert pointnet2_ops.pointnet2_modules is myop.compat.pointnet2_modules
 from pointnet2_ops import pointnet2_utils
+from pointnet2_ops.pointnet2_modules import PointnetSAModule
+from pcdet.ops.pointnet2.pointnet2_stack import voxel_query_utils
 from third_party.SparseTransformer.sptr import sparse_self_attention
 from models.ops.depthconv.modules import DepthConv
 
@@ -39,7 +43,7 @@ assert spconv.__name__ == spconv.__spec__.name == "myop.compat.spconv.pytorch"
 assert sparse_self_attention is sptr.sparse_self_attention is myop.compat.sptr.sparse_self_attention
 assert pointnet2_utils is myop.compat.pointnet2_utils and DepthConv is myop.compat.depthconv.DepthConv
 for code in ["import spconv.pytorch.quantization", "spconv.ops", "import cumm.gemm",
-             "import third_party.spconv"]:
+             "import third_party.spconv", "import pcdet.models"]:
     try:
         exec(code)
     except (ImportError, AttributeError) as error:
@@ -57,6 +61,7 @@ def test_the_originals_names_give_the_drop_ins(run_script):
         "myop's drop-in for spconv.pytorch has no 'ops'",
         "myop's drop-in for spconv has no module cumm.gemm",
         "No module named 'third_party.spconv'",
+        "No module named 'pcdet.models'",
     ]
 
 
@@ -78,6 +83,33 @@ def test_an_installed_original_is_replaced_only_by_name(run_script):
     names, error = run_script(BESIDE_ORIGINALS, files=installed)
     assert names == "myop.compat.spconv torch_scatter sptr"
     assert error.startswith("torch_scatter has been imported already")
+
+
+IN_A_CHECKOUT = """
+import sys, myop
+myop.compat.install(*sys.argv[1:])
+import pcdet.ops.pointnet2.pointnet2_stack.pointnet2_modules as theirs
+print(sys.modules["pcdet"].__version__, theirs.__name__, theirs.pointnet2_utils.__name__)
+"""
+
+
+@pytest.mark.parametrize(
+    ("built", "names", "served"), [(False, [], True), (True, [], False), (True, ["pcdet.ops"], True)]
+)
+def test_only_the_utils_of_a_users_pcdet_are_replaced(run_script, built, names, served):
+    stack = "pcdet.ops.pointnet2.pointnet2_stack"
+    folder = stack.replace(".", "/")
+    files = {
+        "pcdet/__init__.py": "from .version import __version__",
+        f"{folder}/pointnet2_modules.py": "from . import pointnet2_utils\nfrom ... import iou3d_nms",
+        f"{folder}/pointnet2_utils.py": "",
+    }
+    if built:
+        files |= {"pcdet/version.py": "__version__ = '0.6.0'", "pcdet/ops/iou3d_nms/iou3d_nms_cuda.py": ""}
+    utils = "myop.compat.pcdet.pointnet2_stack" if served else f"{stack}.pointnet2_utils"
+    assert run_script(IN_A_CHECKOUT, files=files, arguments=names) == [
+        f"0.6.0 {stack}.pointnet2_modules {utils}"
+    ]
 
 
 def test_an_unknown_name_is_refused():

@@ -11,38 +11,10 @@ from hypothesis import strategies as st
 import myop
 from helpers import FLOATS, NEEDS_CUDA, assert_close, assert_matches_float64, deterministic, dtype_name
 from myop import reference
+from points.clouds import CLOUDS, for_clouds, for_reals, on_a_line
 from points.rows import lattice
 
 pytestmark = pytest.mark.kernel
-for_reals = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=dtype_name)
-
-
-def on_a_line(xs, device):
-    return torch.tensor([[[x, 0.0, 0.0] for x in xs]], device=device)
-
-
-def _uneven(batch, count):
-    """As from a LiDAR: the density varies by many orders of magnitude."""
-    return (
-        torch.randn(batch, count, 3) * torch.randn(batch, count, 1).mul(2).exp() * torch.tensor([1, 1, 0.05])
-    )
-
-
-def _spoilt(batch, count):
-    points = _uneven(batch, count)
-    for value in (math.nan, math.inf, -math.inf, 1e30, -3e38):
-        points[torch.rand(batch, count, 3) < 0.01] = value
-    return points
-
-
-CLOUDS = {
-    "uneven": _uneven,
-    "tied": lambda batch, count: lattice(batch, count, reach=5),
-    "padded": lambda batch, count: _uneven(batch, count) * (torch.rand(batch, count, 1) < 0.02),
-    "spoilt": _spoilt,
-    "sorted": lambda batch, count: torch.arange(batch * count * 3.0).view(batch, count, 3) + 5000,
-}
-for_clouds = pytest.mark.parametrize("kind", CLOUDS)
 
 
 def assert_equal(actual, expected):

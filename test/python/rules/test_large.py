@@ -242,6 +242,27 @@ def test_searches_with_long_results(device):
             assert torch.equal(large[:, -3:], small)
 
 
+def test_a_large_table_of_voxels(device):
+    table = torch.full((2, 1025, 1024, 1024), -1, dtype=torch.int32, device=device)
+    table[-1, -1, -1, -2:] = torch.tensor([1, 0])
+    points, cells = torch.zeros(2, 3, device=device), torch.tensor([[1, 1024, 1023, 1023]], device=device)
+    assert myop.voxel_query(points, table, points[:1], cells, [1, 1, 1], 1.0, 3).tolist() == [[1, 0, -1]]
+
+
+def test_roiaware_pooling(device):
+    boxes = random_boxes(2**13 + 1, spread=30).to(device, torch.float32)
+    points = boxes[:, :3] + 0.1
+    features = torch.randn(len(points), 512, dtype=torch.float16, device=device, requires_grad=True)
+    found = []
+    for some in (boxes, boxes[-9:]):
+        pooled = myop.roiaware_pool3d(points, features, some, [8, 8, 8])
+        grad = torch.zeros_like(pooled)
+        grad[-9:] = 1
+        found.append([pooled[-9:].clone(), *torch.autograd.grad(pooled, features, grad)])
+    assert found[1][1].any()
+    assert_equal(*found)
+
+
 def test_millions_of_points(device):
     points = torch.randn(1, 5_000_000, 3, device=device) * torch.randn(1, 5_000_000, 1, device=device).exp()
     assert torch.equal(myop.farthest_point_sample(points, 300), reference.farthest_point_sample(points, 300))

@@ -76,6 +76,29 @@ def test_a_batch_of_clouds():
         assert torch.equal(search(points)[-1:], search(points[-1:]))
 
 
+def test_chamfer_distance():
+    a, b = torch.zeros(LIMIT // (3 * 1024) + 2, 1024, 3), torch.zeros(LIMIT // (3 * 1024) + 2, 2, 3)
+    a[-1].uniform_()
+    torch.testing.assert_close(myop.chamfer_distance(a, b)[-2:], myop.chamfer_distance(a[-2:], b[-2:]))
+
+
+def test_a_ragged_batch_of_clouds():
+    points = torch.zeros(LIMIT // 3 + 2000, 3)
+    tail = points[-1000:].uniform_()
+    offsets = torch.tensor([0, len(points) - 1000, len(points)])
+    picks = myop.farthest_point_sample(points, 3, None, offsets, torch.tensor([0, 0, 3]))
+    assert torch.equal(picks - offsets[1], myop.farthest_point_sample(tail, 3))
+    found = myop.knn(points, tail[:2], 3, None, offsets, torch.tensor([0, 0, 2]))[1]
+    assert torch.equal(found - offsets[1], myop.knn(tail, tail[:2], 3)[1])
+
+
+def test_first_box():
+    points = torch.zeros(3, LIMIT // 9 + 9, 3)
+    points[-1, -2:, 0] = torch.tensor([5.0, 9.0])
+    boxes = torch.tensor([[0.0, 0, 0, 1, 1, 1, 0], [5, 0, 0, 1, 1, 1, 0]]).expand(3, -1, -1)
+    assert myop.first_box(points, boxes)[-1, -3:].tolist() == [0, 1, -1]
+
+
 @pytest.mark.parametrize(
     ("suppress", "box"),
     [(myop.nms, [0, 0, 1, 1]), (myop.nms_bev, [0, 0, 0, 1, 1, 1, 0]), (myop.nms3d, [0, 0, 0, 1, 1, 1, 0])],

@@ -8,11 +8,22 @@ import torch
 DROP_INS = [
     "cppcuda_tutorial",
     "depthconv",
+    "pcdet",
+    "pcdet.iou3d_nms_utils",
+    "pcdet.pointnet2_batch",
+    "pcdet.pointnet2_stack",
+    "pcdet.roiaware_pool3d_utils",
+    "pcdet.roipoint_pool3d_utils",
+    "pcdet.voxel_query_utils",
+    "pointnet2_modules",
+    "pointnet2_ops",
     "pointnet2_utils",
+    "pointops",
     "spconv.pytorch",
     "spconv.pytorch.utils",
     "spconv.utils",
     "sptr",
+    "torch_cluster",
     "torch_scatter",
 ]
 MODULES = ["myop", "myop.nn", "myop.reference", "myop.compat", *(f"myop.compat.{name}" for name in DROP_INS)]

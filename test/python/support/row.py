@@ -19,10 +19,16 @@ def changed(tensor, position, value):
     return copy
 
 
-def wrong_offsets(offsets):
+def uneven_offsets(total, segments):
+    """The first segment is empty, and the second long."""
+    inner = torch.randint(total // 2, total + 1, (segments - 2,)).sort().values
+    return torch.cat([torch.tensor([0, 0]), inner.clamp(max=max(total - 1, 0)), torch.tensor([total])])
+
+
+def wrong_offsets(offsets, name="offsets"):
     last = int(offsets[-1])
     return [
-        ({"offsets": changed(offsets, position, value)}, "offsets must rise from 0 to")
+        ({name: changed(offsets, position, value)}, f"{name} must rise from 0 to")
         for position, value in [(0, 1), (-1, last + 1), (1, -1), (1, last)]
     ]
 

@@ -5,24 +5,18 @@ import math
 
 import torch
 
-from row import Row, changed, wrong_offsets
+from row import Row, changed, uneven_offsets, wrong_offsets
 
 _Row = functools.partial(Row, torch_func=False, order=1)
 SEGMENTS = 9
 BOUNDS = [-1.5, -1.0, -1.0, 1.5, 1.0, 2.0]
 
 
-def _offsets(total, segments):
-    """The first segment is empty, and the second long."""
-    inner = torch.randint(total // 2, total + 1, (segments - 2,)).sort().values
-    return torch.cat([torch.tensor([0, 0]), inner.clamp(max=max(total - 1, 0)), torch.tensor([total])])
-
-
 def _segments(count, channels, ordered):
     positions = 2 * count if ordered else count
     arguments = {
         "values": torch.randn(count, channels, dtype=torch.float64),
-        "offsets": _offsets(positions, SEGMENTS),
+        "offsets": uneven_offsets(positions, SEGMENTS),
     }
     return arguments | ({"order": torch.randint(max(count, 1), (positions,))} if ordered else {})
 
@@ -57,7 +51,7 @@ VOXEL_ROWS = [
     _Row(
         "voxelize",
         # In eighths, which every type holds exactly.
-        lambda n: {"points": torch.randint(-12, 14, (n, 4)).double() / 8, "offsets": _offsets(n, 4)},
+        lambda n: {"points": torch.randint(-12, 14, (n, 4)).double() / 8, "offsets": uneven_offsets(n, 4)},
         options={"voxel_size": [0.5, 0.25, 1.0], "bounds": BOUNDS, "max_voxels": 100},
         geometry=("points",),
         order=0,
