@@ -1,22 +1,26 @@
 """The box operators in the fastest eager PyTorch that we know of."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from bench.points_baselines import first_hits, through_all_clouds
 
 
-def inside(points: Tensor, boxes: Tensor) -> Tensor:
+def local_points(points: Tensor, boxes: Tensor) -> Iterator[Tensor]:
     """One matmul takes the points to the frames in which some boxes are the cube [-1, 1]^3."""
     cos, sin = boxes[..., 6].cos(), boxes[..., 6].sin()
     zero = torch.zeros_like(cos)
     turn = torch.stack([cos, sin, zero, -sin, cos, zero, zero, zero, zero + 1], -1).unflatten(-1, (3, 3))
     frames = torch.cat([turn, -turn @ boxes[..., :3, None]], -1) * (2 / boxes[..., 3:6, None])
     columns = torch.cat([points, torch.ones_like(points[..., :1])], 2).mT.contiguous()
-    parts = frames.split(boxes.shape[1] if points.is_cuda else 4, 1)
-    return torch.cat(
-        [(part.flatten(1, 2) @ columns).abs_().unflatten(1, (-1, 3)).amax(2) <= 1 for part in parts], 1
-    )
+    for part in frames.split(boxes.shape[1] if points.is_cuda else 4, 1):
+        yield (part.flatten(1, 2) @ columns).unflatten(1, (-1, 3))
+
+
+def inside(points: Tensor, boxes: Tensor) -> Tensor:
+    return torch.cat([part.abs_().amax(2) <= 1 for part in local_points(points, boxes)], 1)
 
 
 def pool(points: Tensor, features: Tensor, boxes: Tensor, samples: int) -> Tensor:

@@ -18,7 +18,7 @@ def farthest_points(points: Tensor, count: int) -> Tensor:
     return torch.cat(picks, 1)
 
 
-def _distances(points: Tensor, queries: Tensor) -> Iterator[Tensor]:
+def distances(points: Tensor, queries: Tensor) -> Iterator[Tensor]:
     """Squared, by the matmul that cdist uses, for as many queries at a time as suits the device."""
     pairs = 1 << (29 if points.is_cuda else 21)
     right = torch.cat(
@@ -30,21 +30,27 @@ def _distances(points: Tensor, queries: Tensor) -> Iterator[Tensor]:
 
 
 def nearest_distances(points: Tensor, queries: Tensor, k: int) -> Tensor:
-    return torch.cat([part.topk(k, largest=False).values for part in _distances(points, queries)], 1)
+    return torch.cat([part.topk(k, largest=False).values for part in distances(points, queries)], 1)
+
+
+def first_of_each(rows: Tensor, values: Tensor, count: int, k: int) -> Tensor:
+    """The first k values of each row, padded with -1. ``rows`` is sorted."""
+    starts = torch.searchsorted(rows.contiguous(), torch.arange(count + 1, device=rows.device))
+    places = starts[:-1, None] + torch.arange(k, device=rows.device)
+    if len(values) == 0:
+        return places.fill_(-1)
+    return torch.where(places < starts[1:, None], values[places.clamp(max=len(values) - 1)], -1)
 
 
 def first_hits(mask: Tensor, k: int) -> Tensor:
     """The first k positions along the last axis at which the mask holds, padded with -1."""
     rows = mask.flatten(0, -2)
     row, column = rows.nonzero().unbind(1)
-    starts = torch.searchsorted(row.contiguous(), torch.arange(len(rows) + 1, device=mask.device))
-    places = starts[:-1, None] + torch.arange(k, device=mask.device)
-    first = torch.where(places < starts[1:, None], column[places.clamp(max=len(column) - 1)], -1)
-    return first.view(*mask.shape[:-1], k)
+    return first_of_each(row, column, len(rows), k).view(*mask.shape[:-1], k)
 
 
 def balls(points: Tensor, queries: Tensor, radius: float, k: int) -> Tensor:
-    return torch.cat([first_hits(part < radius**2, k) for part in _distances(points, queries)], 1)
+    return torch.cat([first_hits(part < radius**2, k) for part in distances(points, queries)], 1)
 
 
 def through_all_clouds(index: Tensor, size: int) -> Tensor:

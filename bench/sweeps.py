@@ -42,10 +42,14 @@ def _read() -> list[np.ndarray]:
     return [sweep[:, :3].numpy() for sweep in whole()]
 
 
-def clouds(batch: int, size: int) -> Tensor:
+def ragged(sizes: list[int]) -> list[Tensor]:
     """Random points of each sweep in turn."""
-    sweeps = itertools.islice(itertools.cycle(map(torch.from_numpy, _read())), batch)
-    return torch.stack([points[torch.randperm(len(points))[:size]] for points in sweeps])
+    sweeps = itertools.cycle(map(torch.from_numpy, _read()))
+    return [points[torch.randperm(len(points))[:size]] for points, size in zip(sweeps, sizes, strict=False)]
+
+
+def clouds(batch: int, size: int) -> Tensor:
+    return torch.stack(ragged([size] * batch))
 
 
 @dataclass(frozen=True)
