@@ -1,145 +1,179 @@
-"""Takes a cloud through the stages of a two-stage detector, times each, and draws the result from above.
+"""Trains a detector of cars on simulated LiDAR sweeps, scores it, and draws its boxes from above.
 
-There is no network, so nothing is recognised: a box is proposed wherever points stand above their
-surroundings, and scored by how well its points fill it. The operators and the sizes are a detector's.
+It needs no download: each step casts a sensor's rays into new streets. The picture shows a held-out street,
+or your sweep, whose sensor must be at the origin with z up.
 """
 
 import argparse
 import math
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from torch import Tensor
+from tqdm import tqdm
 
 import myop
-from support.clouds import Cloud, CloudError, add_cloud_options, load_sweep, stereo_cloud
+from support.cloud_files import CloudError
+from support.clouds import add_cloud_options, load_sweep
+from support.detector import HEIGHT, Detector, detect, loss
 from support.options import choose_device, parse_with_common_options
+from support.streets import MIN_HITS, REACH, Scenes, Simulator
 
-CAR = (4.2, 1.9, 1.6)
-STEREO_SCALE = 0.12  # that scene is a room, so its boxes are smaller
-HEADINGS = 6
-NEIGHBOURS = 64
-SAMPLES = 128
-CELLS = (6, 3, 3)  # into which a box is cut, to see how much of it holds points
+STEPS = {"cpu": 1000, "cuda": 2000}
+BATCH = {"cpu": 2, "cuda": 8}
+HELD_OUT = 50
+MIN_IOU = 0.5
 MIN_SCORE = 0.3
-
-Result = TypeVar("Result")
-
-
-def timed(name: str, device: torch.device, stage: Callable[[], Result]) -> Result:
-    """The second run is the one that counts, since the first loads the kernels."""
-    for _ in range(2):
-        start = time.perf_counter()
-        result = stage()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-    print(f"  {name:<52}{1e3 * (time.perf_counter() - start):8.2f} ms")
-    return result
+SENSOR_HEIGHT = 1.8
 
 
-def sample(points: Tensor, count: int) -> Tensor:
-    return myop.group_points(points, myop.farthest_point_sample(points, count)[..., None])[:, :, 0]
+def train(model: Detector, simulator: Simulator, steps: int, device: torch.device) -> None:
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 8e-3, total_steps=steps + 1, pct_start=0.15)
+    for step in (bar := tqdm(range(steps), desc="training")):
+        with device:
+            scenes = simulator(BATCH[device.type])
+        error = loss(model, scenes)
+        optimizer.zero_grad()
+        error.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
+        optimizer.step()
+        schedule.step()
+        if step % 10 == 0:
+            bar.set_postfix_str(f"loss {error.item():.2f}", refresh=False)
 
 
-def ground_below(centres: Tensor, radius: float) -> Tensor:
-    """The height of the lowest neighbour. The centres are spread evenly, unlike the points of a sweep."""
-    from_above = centres * centres.new_tensor([1, 1, 0])
-    index = myop.ball_query(from_above, from_above, radius, NEIGHBOURS)
-    return myop.group_points(centres, index)[..., 2].masked_fill(index < 0, math.inf).amin(2)
+def average_precision(found: list[tuple[Tensor, Tensor]], scenes: list[Scenes]) -> float:
+    """Over all recalls. A box on a car that too few rays hit is neither right nor wrong."""
+    scores, right = [], []
+    for (boxes, box_scores), scene in zip(found, scenes, strict=True):
+        iou, car = myop.box_iou_bev(boxes, scene.cars[0]).max(1)
+        # Suppression leaves no two boxes that match one car.
+        counts = (iou < MIN_IOU) | (scene.hits[0, car] >= MIN_HITS)
+        scores.append(box_scores[counts])
+        right.append(iou[counts] >= MIN_IOU)
+    ranked = torch.cat(right)[torch.cat(scores).argsort(descending=True)].cpu()
+    precision = ranked.cumsum(0) / torch.arange(1, len(ranked) + 1)
+    cars = sum(int((scene.hits >= MIN_HITS).sum()) for scene in scenes)
+    return float(precision.flip(0).cummax(0).values.flip(0)[ranked].sum()) / cars
 
 
-def propose(centres: Tensor, ground: Tensor, size: Tensor) -> Tensor:
-    """Boxes [M, 7] at every heading, a little above the ground, around the centres that they would hold."""
-    middle = ground + 0.7 * size[2]
-    places = torch.cat([centres[..., :2], middle[..., None]], -1)[
-        (centres[..., 2] - middle).abs() < size[2] / 2
-    ]
-    boxes = torch.cat([places, size.expand_as(places)], 1).repeat_interleave(HEADINGS, 0)
-    headings = torch.arange(len(boxes), device=boxes.device) % HEADINGS * (math.pi / HEADINGS)
-    return torch.cat([boxes, headings[:, None]], 1)
+def ground_offset(points: Tensor) -> float:
+    """How far the ground is above where the detector expects it, if that is beyond what it has seen."""
+    around = points[points[:, :2].norm(dim=1) < 20, 2]
+    offset = float(np.quantile(around, 0.1)) + SENSOR_HEIGHT if len(around) else 0
+    return offset if abs(offset) > 0.7 else 0
 
 
-def filled_share(pooled: Tensor, boxes: Tensor) -> Tensor:
-    """The share of each box's cells in which it has a point."""
-    x, y, z = (pooled[..., :3] - boxes[:, None, :3]).unbind(2)
-    cos, sin = boxes[:, 6:].cos(), boxes[:, 6:].sin()
-    within = torch.stack([x * cos + y * sin, y * cos - x * sin, z], 2) / boxes[:, None, 3:6] + 0.5
-    cell = (within.clamp(0, 0.999) * within.new_tensor(CELLS)).long()
-    numbers = (cell[..., 0] * CELLS[1] + cell[..., 1]) * CELLS[2] + cell[..., 2]
-    return within.new_zeros(len(boxes), math.prod(CELLS)).scatter_(1, numbers, 1).mean(1)
+def load_points(args: argparse.Namespace) -> tuple[Tensor, float]:
+    points = load_sweep(args.sweep, args.layout, args.columns).xyz
+    offset = ground_offset(points)
+    if offset:
+        print(f"The ground seems to lie at z = {offset - SENSOR_HEIGHT:.1f} m, so the grid moves with it.")
+    points = points - torch.tensor([0, 0, offset])
+    if not (points.abs() < torch.tensor([REACH, REACH, HEIGHT])).all(1).any():
+        raise CloudError(f"none of its points is within {REACH} m of the origin, where the sensor must be")
+    return points, offset
 
 
-def detect(cloud: Cloud, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The sampled centres, and the boxes that are kept."""
-    # Pooling takes a box's first points, which in the order of a scan would all lie on one line.
-    shuffled = cloud.subset(torch.randperm(len(cloud.xyz)))
-    points, features = shuffled.xyz[None].to(device), shuffled.values[None].to(device)
-    size = points.new_tensor(CAR) * (1 if cloud.is_sweep else STEREO_SCALE)
-    radius = float(size[0]) / 2
-
-    centres = timed(f"sampling {count:,} centres", device, lambda: sample(points, count))
-    ground = timed(f"grouping {NEIGHBOURS} neighbours of each", device, lambda: ground_below(centres, radius))
-    boxes = propose(centres, ground, size)
-    pooled, _ = timed(
-        f"pooling {SAMPLES} points in each of {len(boxes):,} boxes",
-        device,
-        lambda: myop.roipool3d(points, features, boxes[None], SAMPLES),
-    )
-    scores = timed("scoring, in plain PyTorch", device, lambda: filled_share(pooled[0], boxes))
-    kept = timed("suppressing", device, lambda: myop.nms_bev(boxes, scores, 0.01))
-    return centres[0].cpu(), boxes[kept[scores[kept] >= MIN_SCORE]].cpu()
-
-
-def draw(cloud: Cloud, centres: Tensor, boxes: Tensor, path: Path) -> None:
-    x, y, z = cloud.xyz[cloud.xyz[:, 2].argsort()].numpy().T
+def _outlines(boxes: Tensor) -> list[np.ndarray]:
     corners = torch.complex(
         boxes[:, 3:4] * torch.tensor([1, -1, -1, 1]), boxes[:, 4:5] * torch.tensor([1, 1, -1, -1])
     )
-    corners = torch.view_as_real(corners / 2 * (1j * boxes[:, 6:]).exp()) + boxes[:, None, :2]
-    figure = Figure(figsize=(11, 9), layout="constrained")
+    return list((torch.view_as_real(corners / 2 * (1j * boxes[:, 6:]).exp()) + boxes[:, None, :2]).numpy())
+
+
+def draw(name: str, points: Tensor, boxes: Tensor, truth: Tensor | None, path: Path) -> None:
+    x, y, z = points[points[:, 2].argsort()].numpy().T
+    figure = Figure(figsize=(11, 11), layout="constrained")
     axes = figure.subplots()
-    low, high = np.quantile(z, [0.02, 0.98])
-    axes.scatter(x, y, 1, z, linewidths=0, vmin=low, vmax=high, cmap="winter")
-    axes.scatter(centres[:, 0], centres[:, 1], 2, "white", linewidths=0)
-    axes.add_collection(PolyCollection(list(corners.numpy()), facecolors="none", edgecolors="orange"))
-    axes.set(
-        title=f"{cloud.name} from above: sampled centres, and the boxes that are kept",
-        xlabel="x, m",
-        ylabel="y, m",
+    axes.scatter(x, y, 1.5, z, linewidths=0, vmin=-2.5, vmax=0.5, cmap="winter")
+    if truth is not None:
+        axes.add_collection(PolyCollection(_outlines(truth), facecolors="#ffffff50", label="cars"))
+    axes.add_collection(
+        PolyCollection(_outlines(boxes), facecolors="none", edgecolors="orange", label="found")
     )
-    middle_x, middle_y = np.median(x), np.median(y)
-    reach = float(np.quantile(np.hypot(x - middle_x, y - middle_y), 0.97)) + 1e-3
-    axes.set(xlim=(middle_x - reach, middle_x + reach), ylim=(middle_y - reach, middle_y + reach))
-    axes.set(aspect="equal", facecolor="black")
+    axes.set(title=f"{name} from above", xlabel="x, m", ylabel="y, m", aspect="equal", facecolor="black")
+    axes.set(xlim=(-REACH, REACH), ylim=(-REACH, REACH))
+    axes.legend(loc="upper right", facecolor="dimgrey", labelcolor="white")
     figure.savefig(path, dpi=100)
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_cloud_options(parser)
-    parser.add_argument("--centres", type=int, default=4096, help="the most to sample (default: 4096)")
+    add_cloud_options(parser, "a held-out street")
+    parser.add_argument(
+        "--centres", type=int, default=4096, help="the most that become boxes (default: 4096)"
+    )
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--steps", type=int, help=f"of training (default: {STEPS['cpu']}, or {STEPS['cuda']} on a GPU)"
+    )
+    source.add_argument(
+        "--weights", type=Path, help="skip training, and use the .pt file that a run left beside --out"
+    )
     args = parse_with_common_options(parser, "find_objects.png")
-    if args.centres < 1:
-        parser.error("--centres must be at least 1")
-    device = choose_device(args.device)
+    if args.centres < 1 or (args.steps is not None and args.steps < 1):
+        parser.error("--centres and --steps must be at least 1")
+    return args
+
+
+def prepare_model(args: argparse.Namespace, simulator: Simulator, device: torch.device) -> Detector:
     torch.manual_seed(0)
+    model = Detector().to(device)
+    if args.weights:
+        try:
+            model.load_state_dict(torch.load(args.weights, device))
+        except Exception as error:  # what torch.load raises depends on the file's bytes
+            sys.exit(f"Cannot use {args.weights} as this detector's weights: {error}")
+    else:
+        steps, path, start = (
+            args.steps or STEPS[device.type],
+            args.out.with_suffix(".pt"),
+            time.perf_counter(),
+        )
+        train(model, simulator, steps, device)
+        torch.save(model.state_dict(), path)
+        print(f"{steps} steps took {time.perf_counter() - start:.1f} s on {device}. Wrote {path}")
+    return model.eval()
+
+
+def main() -> None:
+    args = parse_arguments()
+    device = choose_device(args.device)
     try:
-        cloud = load_sweep(args.sweep, args.layout) if args.sweep else stereo_cloud()
+        points, offset = load_points(args) if args.sweep else (None, 0)
     except CloudError as error:
-        sys.exit(f"Cannot use {args.sweep or 'the default cloud'}: {error}")
-    print(f"{cloud.name}: {len(cloud.xyz):,} points, on {device}")
-    centres, boxes = detect(cloud, min(args.centres, len(cloud.xyz)), device)
-    print(f"Boxes kept: {len(boxes)}")
-    for x, y, _, _, _, _, heading in boxes[:3].tolist():
-        print(f"  at x {x:.1f} m, y {y:.1f} m, heading {math.degrees(heading):.0f} degrees")
-    draw(cloud, centres, boxes, args.out)
+        sys.exit(f"Cannot use {args.sweep}: {error}")
+    torch.manual_seed(1)
+    with device:
+        simulator = Simulator()
+        held_out = [simulator(1) for _ in range(HELD_OUT)]
+    model = prepare_model(args, simulator, device)
+    score = average_precision([detect(model, scene.points, args.centres) for scene in held_out], held_out)
+    print(f"Average precision at a BEV IoU of {MIN_IOU}, on {HELD_OUT} held-out streets: {score:.3f}")
+
+    if points is None:
+        scene = held_out[0]
+        name, points, truth = (
+            "A held-out street",
+            scene.points.cpu(),
+            scene.cars[scene.hits >= MIN_HITS].cpu(),
+        )
+    else:
+        name, truth = args.sweep.name, None
+    boxes, scores = (result.cpu() for result in detect(model, points.to(device), args.centres))
+    boxes = boxes[scores >= MIN_SCORE]
+    print(f"{name}: {len(points):,} points. Boxes kept: {len(boxes)}")
+    for (x, y, z, *_, heading), confidence in zip(boxes.tolist(), scores.tolist(), strict=False):
+        place = f"x {x:.1f} m, y {y:.1f} m, heading {math.degrees(heading) % 180:.0f} degrees"
+        print(f"  at {place}, z {z + offset:.1f} m, score {confidence:.2f}")
+    draw(name, points, boxes, truth, args.out)
     print(f"Wrote {args.out}")
 
 

@@ -19,7 +19,8 @@ from tqdm import tqdm
 
 import myop
 from myop.nn import WindowAttention, Windows
-from support.clouds import Cloud, CloudError, add_cloud_options, load_sweep, stereo_cloud
+from support.cloud_files import CloudError
+from support.clouds import Cloud, add_cloud_options, load_sweep, stereo_cloud
 from support.options import choose_device, parse_with_common_options
 from support.scores import psnr
 
@@ -127,7 +128,7 @@ def draw(cloud: Cloud, panels: dict[str, Tensor], history: list[float], path: Pa
     for axes, (title, values) in zip(views, panels.items(), strict=True):
         colours = values.cpu()[far_first].clamp(0, 1).numpy()
         blank = np.isnan(colours[:, :1])
-        if cloud.is_sweep:
+        if colours.shape[1] == 1:
             colours = colormaps["turbo"](colours[:, 0] / brightest)[:, :3]
         area = 4 if cloud.is_sweep else 6e5 / len(x)
         axes.scatter(across[far_first], up[far_first], area, np.where(blank, 0.5, colours), linewidths=0)
@@ -140,7 +141,7 @@ def draw(cloud: Cloud, panels: dict[str, Tensor], history: list[float], path: Pa
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_cloud_options(parser)
+    add_cloud_options(parser, "a stereo cloud")
     parser.add_argument("--points", type=int, default=40_000, help="the most to use (default: 40000)")
     parser.add_argument("--steps", type=int, default=200, help="of training (default: 200)")
     args = parse_with_common_options(parser, "paint_cloud.png")
@@ -154,7 +155,9 @@ def main() -> None:
     device = choose_device(args.device)
     torch.manual_seed(0)
     try:
-        whole = load_sweep(args.sweep, args.layout) if args.sweep else stereo_cloud()
+        whole = load_sweep(args.sweep, args.layout, args.columns) if args.sweep else stereo_cloud()
+        if whole.values.shape[1] == 0:
+            raise CloudError("it has neither colours nor reflectance to paint")
         if len(whole.xyz) < MIN_POINTS:
             raise CloudError(f"it has {len(whole.xyz)} points, and training needs {MIN_POINTS}")
     except CloudError as error:

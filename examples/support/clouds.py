@@ -1,4 +1,4 @@
-"""Point clouds for the examples: a LiDAR sweep from a file, or the stereo cloud in scikit-image's wheel."""
+"""Point clouds for the examples: one from a file, or the stereo cloud in scikit-image's wheel."""
 
 import argparse
 import math
@@ -9,22 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from support.cloud_files import LAYOUTS, CloudError, read_cloud
 from support.rgbd import STEREO_CENTRE, STEREO_FOCAL_LENGTH, ImageError, stereo_image
 
-# KITTI stores x, y, z and reflectance. nuScenes adds the laser's number.
-COLUMNS = {"kitti": 4, "nuscenes": 5}
+MAX_METRES = 1e4  # beyond which float32 loses millimetres
 STEREO_TILT = math.radians(15)  # by which that camera looks down at its floor
-
-
-class CloudError(ValueError):
-    """The file is not a cloud that can be used. The message says why."""
 
 
 @dataclass(frozen=True)
 class Cloud:
     name: str
     xyz: Tensor  # [N, 3] in metres, with the sensor at the origin and z up
-    values: Tensor  # [N, C] in [0, 1]: colour, or reflectance
+    values: Tensor  # [N, C] in [0, 1]: colour, reflectance, or nothing
     is_sweep: bool
 
     def subset(self, points: Tensor) -> "Cloud":
@@ -35,11 +31,20 @@ class Cloud:
         return self.subset(torch.randperm(len(self.xyz))[:max_points].sort().values)
 
 
-def add_cloud_options(parser: argparse.ArgumentParser) -> None:
+def add_cloud_options(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
-        "sweep", nargs="?", type=Path, help="a KITTI or nuScenes .bin file (default: a stereo cloud)"
+        "sweep",
+        nargs="?",
+        type=Path,
+        help=f"a .bin, .ply, .pcd, .las or .npy file, in metres (default: {default})",
     )
-    parser.add_argument("--layout", choices=COLUMNS, help="of the file (default: told from its contents)")
+    width = parser.add_mutually_exclusive_group()
+    width.add_argument("--layout", choices=LAYOUTS, help="of a .bin file (default: told from its contents)")
+    width.add_argument(
+        "--columns",
+        type=int,
+        help="float32 numbers in a row of a .bin file: x, y, z, a value, and any others",
+    )
 
 
 def stereo_cloud() -> Cloud:
@@ -58,33 +63,17 @@ def stereo_cloud() -> Cloud:
     return Cloud(image.name, xyz, image.colour[:, rows, columns].T.contiguous(), is_sweep=False)
 
 
-def _guess_columns(floats: np.ndarray) -> int:
-    """A size may suit both layouts, so nuScenes is told by its fifth column: whole numbers, and small."""
-    lasers = floats[4::5][np.isfinite(floats[4::5])]
-    numbered = len(lasers) > 0 and np.all((lasers == lasers.round()) & (lasers >= 0) & (lasers < 256))
-    return COLUMNS["nuscenes" if numbered else "kitti"]
-
-
-def load_sweep(path: Path, layout: str | None = None) -> Cloud:
+def load_sweep(path: Path, layout: str | None = None, columns: int | None = None) -> Cloud:
     """Points that are not finite are left out."""
-    if path.suffix.lower() != ".bin":
-        raise CloudError("it is not a .bin file from KITTI or nuScenes")
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise CloudError(f"it cannot be read: {error.strerror}") from error
-    floats = np.frombuffer(content, "<f4", len(content) // 4)
-    columns = COLUMNS[layout] if layout else _guess_columns(floats)
-    if len(content) % (4 * columns):
-        raise CloudError(f"its {len(content):,} bytes are not rows of {columns} float32 numbers")
-    rows = floats.reshape(-1, columns)[:, :4]
-    rows = rows[np.isfinite(rows).all(1)]
-    if len(rows) == 0:
+    xyz, values = read_cloud(path, layout, columns)
+    finite = np.isfinite(xyz).all(1) & np.isfinite(values).all(1)
+    xyz, values = xyz[finite], values[finite]
+    if len(xyz) == 0:
         raise CloudError("it holds no finite points")
-    if not 1e-3 < np.median(np.abs(rows[:, :3])) < 1e4 or (rows[:, 3] < 0).mean() > 0.01:
-        raise CloudError(
-            f"read as rows of {columns} float32 numbers, it does not hold metres and reflectance"
-        )
-    points = torch.from_numpy(rows)
-    reflectance = points[:, 3:].clamp(min=0)
-    return Cloud(path.name, points[:, :3], reflectance / reflectance.max().clamp(min=1), is_sweep=True)
+    middle = np.median(xyz, 0).round()
+    if np.abs(middle).max() > MAX_METRES:
+        print(f"{path.name} lies far from the origin, so {middle.tolist()} is subtracted from its points.")
+        xyz = xyz - middle
+    values = values - values.min(initial=0)
+    values = values / values.max(initial=1)
+    return Cloud(path.name, torch.from_numpy(xyz).float(), torch.from_numpy(values).float(), is_sweep=True)
