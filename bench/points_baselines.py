@@ -25,8 +25,12 @@ def distances(points: Tensor, queries: Tensor) -> Iterator[Tensor]:
         [points, points.square().sum(2, True), torch.ones_like(points[..., :1])], 2
     ).mT.contiguous()
     left = torch.cat([-2 * queries, torch.ones_like(queries[..., :1]), queries.square().sum(2, True)], 2)
-    for part in left.split(max(pairs // (len(points) * points.shape[1]), 1), 1):
-        yield part @ right
+    parts = left.split(max(pairs // (len(points) * points.shape[1]), 1), 1)
+    # One buffer serves every part. New ones would scatter small results among them, and fill the heap.
+    buffer = points.new_empty(parts[0].shape[:2].numel() * points.shape[1])
+    for part in parts:
+        size = (*part.shape[:2], points.shape[1])
+        yield torch.bmm(part, right, out=buffer[: math.prod(size)].view(size))
 
 
 def nearest_distances(points: Tensor, queries: Tensor, k: int) -> Tensor:

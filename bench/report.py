@@ -112,13 +112,6 @@ def _peer_table(name: str, work_prefix: str, last_heading: str, last_field: str)
     return "\n".join(lines)
 
 
-def _forward_peer_table(name: str) -> str:
-    lines = ["", "| Work | Peer | Peer, ms | Ratio |", "|---|---|--:|--:|"]
-    for work, theirs in json.loads((RESULTS / f"{name}.json").read_text()).items():
-        lines.append(f"| {work} | {theirs['peer']} | {' | '.join(_against_cuda(work, theirs)[:2])} |")
-    return "\n".join(lines)
-
-
 def _sparse_peer_table() -> str:
     """For each step the file has spconv's time, and that of the fastest other library."""
     ours = {(row.work, row.step): row.ms for _, results in _load("cuda") for row in results}
@@ -139,7 +132,7 @@ def page() -> str:
         "sparse_peers": _sparse_peer_table(),
         "sptr": _peer_table("sptr", "attention, tables, ", "Peak, MiB", "peak_mib"),
         "radiance_peers": _peer_table("radiance_peers", "", "Peer", "peer"),
-        "point_peers": _forward_peer_table("point_peers"),
+        "point_peers": _peer_table("point_peers", "", "Peer", "peer"),
     }
     return re.sub(
         r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)",

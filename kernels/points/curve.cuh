@@ -49,7 +49,7 @@ struct Frame {
 template <class Real>
 struct Curves {
   const Frame<Real>* frames;  // [batch]
-  const uint64_t* keys;       // [total], sorted
+  const uint64_t* keys;       // [total], sorted as far as the clouds need
   const int32_t* rows;        // likewise: the low 32 bits of each key's row
   int bits;
 
@@ -59,15 +59,15 @@ struct Curves {
   }
 };
 
-// If no cloud has more than `needless` rows, the result may be left unwritten.
+// The result may be left unwritten for clouds of up to `needless` rows.
 template <class Real>
 Curves<Real> sort_along_curves(Cuda cuda, const Clouds<Real>& clouds, int32_t needless = 0);
 
-// The points in that order, as Tiles of 2^shift that are padded with CloudPoint::none(). It skips the clouds
-// of up to `needless` rows. `boxes`, unless null, gets the bounds of each 32 points.
+// The points in that order, as Tiles of 32 that are padded with CloudPoint::none(). `boxes` gets their
+// bounds.
 template <class Real>
 const CloudPoint<Real>* gather_along_curves(Cuda cuda, const Clouds<Real>& clouds, const Curves<Real>& curves,
-                                            int shift, BoundingBox<Real>* boxes, int32_t needless = 0);
+                                            BoundingBox<Real>* boxes);
 
 template <class Real>
 __device__ __forceinline__ BoundingBox<Real> warp_bounding_box(const BoundingBox<Real>& box) {

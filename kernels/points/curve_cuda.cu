@@ -40,16 +40,24 @@ __device__ Frame<Real> frame_of(const Real* xyz, int32_t length) {
   return frames[lowest_bit(ballot(wider == with_extent / 2))];
 }
 
+// On each axis. Every 9 bits of a key cost a pass of the sort, so small clouds get a coarser curve.
+MYOP_INLINE int bits_for(int64_t size) {
+  int bits = 8;
+  while (size >> (bits + 3) > 0) ++bits;
+  return bits;
+}
+
 template <class Real>
 struct KeyJob {
   Clouds<Real> clouds;
   Tiles tiles;
+  int head_bits;
   int bits;
   int32_t needless;
   Frame<Real>* frames;
   uint64_t* keys;
-  int32_t* rows;     // may be null
-  uint32_t* wanted;  // may be null: how many keys need sorting
+  int32_t* rows;          // may be null
+  int32_t* leading_bits;  // may be null: how many the largest cloud needs sorted
 };
 
 template <class Real>
@@ -57,30 +65,32 @@ __global__ void curve_keys_kernel(const KeyJob<Real> job) {
   const Tile tile = job.tiles[blockIdx.x];
   if (tile.is_empty()) return;
   const Real* xyz = job.clouds.xyz + 3 * tile.start;
+  const bool needed = tile.count > job.needless;
   const int32_t length = job.clouds.length(tile.cloud);
-  const Frame<Real> frame = frame_of(xyz, length);
-  if (tile.first + threadIdx.x == 0) {
+  const Frame<Real> frame = needed ? frame_of(xyz, length) : Frame<Real>{};
+  if (needed && tile.first + threadIdx.x == 0) {
     job.frames[tile.cloud] = frame;
-    if (job.wanted != nullptr && tile.count > job.needless)
-      *job.wanted = static_cast<uint32_t>(job.clouds.rows.total);
+    if (job.leading_bits != nullptr)
+      atomicMax(job.leading_bits, job.head_bits + 3 * min(bits_for(tile.count), job.bits));
   }
   const auto end = static_cast<int32_t>(min(tile.count, tile.first + (1 << kKeyTileShift)));
   for (auto i = static_cast<int32_t>(tile.first + threadIdx.x); i < end; i += kBlockSize) {
-    job.keys[tile.start + i] = frame.key(tile.cloud, CloudPoint<Real>::read(xyz, i, length), job.bits);
+    job.keys[tile.start + i] = needed
+                                   ? frame.key(tile.cloud, CloudPoint<Real>::read(xyz, i, length), job.bits)
+                                   : static_cast<uint64_t>(2 * tile.cloud) << 3 * job.bits;
     if (job.rows != nullptr) job.rows[tile.start + i] = static_cast<int32_t>(tile.start + i);
   }
 }
 
 template <class Real>
-__global__ void gather_kernel(Clouds<Real> clouds, Curves<Real> curves, Tiles tiles, int32_t needless,
-                              CloudPoint<Real>* sorted, BoundingBox<Real>* boxes) {
-  const Tile tile = tiles[global_thread() >> tiles.shift()];
-  if (tile.is_empty() || tile.count <= needless) return;
-  const int64_t place = tile.first + (global_thread() & ((1 << tiles.shift()) - 1));
+__global__ void gather_kernel(Clouds<Real> clouds, Curves<Real> curves, Tiles tiles, CloudPoint<Real>* sorted,
+                              BoundingBox<Real>* boxes) {
+  const Tile tile = tiles[global_thread() / kWarpSize];
+  if (tile.is_empty()) return;
+  const int64_t place = tile.first + lane_id();
   const int32_t index = place < tile.count ? curves.index(tile.start, place) : kNoPoint;
   const auto point = CloudPoint<Real>::read(clouds.xyz + 3 * tile.start, index, clouds.length(tile.cloud));
   sorted[global_thread()] = point;
-  if (boxes == nullptr) return;
   BoundingBox<Real> box = BoundingBox<Real>::empty();
   box.add(point);
   box = warp_bounding_box(box);
@@ -91,31 +101,31 @@ __global__ void gather_kernel(Clouds<Real> clouds, Curves<Real> curves, Tiles ti
 
 template <class Real>
 Curves<Real> sort_along_curves(Cuda cuda, const Clouds<Real>& clouds, int32_t needless) {
-  const int64_t kMaxInOneLaunch = tune("ARGSORT", 1 << 19);
+  constexpr int64_t kMaxInOneLaunch = 1 << 19;
   const Ranges& rows = clouds.rows;
-  // Each 8 bits cost a pass of the sort, so small clouds get a coarser curve.
   const int head_bits = static_cast<int>(std::bit_width<uint64_t>(rows.batch - 1)) + 1;
-  const int wanted_bits = std::max(static_cast<int>(std::bit_width<uint64_t>(rows.size)) - 3, 8);
-  const int bits = std::min(wanted_bits, (64 - head_bits) / 3);
+  const int bits = std::min(bits_for(rows.size), (64 - head_bits) / 3);
   const int key_bits = head_bits + 3 * bits;
 
   const bool one_launch = rows.total <= kMaxInOneLaunch;
   auto* order = cuda.workspace.take<int32_t>(rows.total);
   KeyJob<Real> job{.clouds = clouds,
-                   .tiles = {rows, kKeyTileShift},
+                   .tiles = Tiles::to_launch(rows, kKeyTileShift),
+                   .head_bits = head_bits,
                    .bits = bits,
                    .needless = needless,
                    .frames = cuda.workspace.take<Frame<Real>>(rows.batch),
                    .keys = cuda.workspace.take<uint64_t>(rows.total),
                    .rows = one_launch ? nullptr : order};
-  if (one_launch && rows.total <= rows.batch * needless) {
-    job.wanted = cuda.workspace.take<uint32_t>(1);
-    check(cudaMemsetAsync(job.wanted, 0, sizeof(uint32_t), cuda.stream));
+  if (one_launch && rows.offsets) {
+    job.leading_bits = cuda.workspace.take<int32_t>(1);
+    check(cudaMemsetAsync(job.leading_bits, 0, sizeof(int32_t), cuda.stream));
   }
   curve_keys_kernel<<<job.tiles.blocks(kBlockSize), kBlockSize, 0, cuda.stream>>>(job);
   if (one_launch) {
-    return {job.frames, primitives::argsort(cuda, job.keys, rows.total, job.wanted, key_bits, order), order,
-            bits};
+    return {job.frames,
+            primitives::argsort(cuda, job.keys, rows.total, nullptr, key_bits, order, job.leading_bits),
+            order, bits};
   }
   const auto sorted = primitives::sort_by_key(cuda, {job.keys, order}, rows.total, key_bits);
   return {job.frames, sorted.keys, sorted.values, bits};
@@ -123,19 +133,19 @@ Curves<Real> sort_along_curves(Cuda cuda, const Clouds<Real>& clouds, int32_t ne
 
 template <class Real>
 const CloudPoint<Real>* gather_along_curves(Cuda cuda, const Clouds<Real>& clouds, const Curves<Real>& curves,
-                                            int shift, BoundingBox<Real>* boxes, int32_t needless) {
-  const Tiles tiles(clouds.rows, shift);
-  auto* sorted = cuda.workspace.take<CloudPoint<Real>>(tiles.count() << shift);
-  gather_kernel<<<tiles.blocks(1 << shift), kBlockSize, 0, cuda.stream>>>(clouds, curves, tiles, needless,
-                                                                          sorted, boxes);
+                                            BoundingBox<Real>* boxes) {
+  const Tiles tiles(clouds.rows, kWarpShift);
+  auto* sorted = cuda.workspace.take<CloudPoint<Real>>(tiles.count() * kWarpSize);
+  gather_kernel<<<tiles.blocks(kWarpSize), kBlockSize, 0, cuda.stream>>>(clouds, curves, tiles, sorted,
+                                                                         boxes);
   return sorted;
 }
 
 template Curves<float> sort_along_curves(Cuda, const Clouds<float>&, int32_t);
 template Curves<double> sort_along_curves(Cuda, const Clouds<double>&, int32_t);
-template const CloudPoint<float>* gather_along_curves(Cuda, const Clouds<float>&, const Curves<float>&, int,
-                                                      BoundingBox<float>*, int32_t);
+template const CloudPoint<float>* gather_along_curves(Cuda, const Clouds<float>&, const Curves<float>&,
+                                                      BoundingBox<float>*);
 template const CloudPoint<double>* gather_along_curves(Cuda, const Clouds<double>&, const Curves<double>&,
-                                                       int, BoundingBox<double>*, int32_t);
+                                                       BoundingBox<double>*);
 
 }  // namespace myop::kernels::points

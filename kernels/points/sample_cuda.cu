@@ -69,10 +69,31 @@ struct Sampling {
   Clouds<Real> clouds;
   Ranges samples;
   int64_t* picks;
-  const CloudPoint<Real>* sorted;  // and the distances, as Tiles of buckets
+  CloudPoint<Real>* sorted;  // and the distances, in the buckets of the clouds that need them
   Real* distances;
   Cell<Real>* cells;
 };
+
+// Only a cloud beyond kMaxInRegisters has buckets. A spare one for each so many rows stands in for a prefix
+// sum.
+MYOP_INLINE int64_t first_bucket(int64_t start) {
+  return (start >> kBucketShift) + start / kMaxInRegisters;
+}
+
+template <class Real>
+__global__ void fill_buckets_kernel(const Sampling<Real> job, Curves<Real> curves) {
+  const Ranges& rows = job.clouds.rows;
+  if (global_thread() >= rows.total) return;
+  const int64_t cloud = rows.cloud_of(global_thread());
+  const int64_t start = rows.start(cloud);
+  const int64_t size = rows.count(cloud);
+  if (size <= kMaxInRegisters) return;
+  CloudPoint<Real>* sorted = job.sorted + (first_bucket(start) << kBucketShift);
+  const int64_t place = global_thread() - start;
+  sorted[place] =
+      CloudPoint<Real>::read(job.clouds.points(cloud), curves.index(start, place), job.clouds.length(cloud));
+  if (place < (-size & ((1 << kBucketShift) - 1))) sorted[size + place] = CloudPoint<Real>::none();
+}
 
 // Each block chooses the store for its cloud, if that has from `min_size` to `max_size` rows.
 template <class Real>
@@ -91,7 +112,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   };
   const int32_t length = job.clouds.length(cloud);
   const Real* xyz = job.clouds.points(cloud);
-  const int64_t bucket = first_tile(cloud, job.clouds.rows.start(cloud), kBucketShift);
+  const int64_t bucket = first_bucket(job.clouds.rows.start(cloud));
   const SortedCloud<Real> sorted{size, job.sorted + (bucket << kBucketShift),
                                  job.distances + (bucket << kBucketShift), job.cells + bucket};
   const int32_t made =
@@ -113,9 +134,10 @@ void farthest_points(Backend cuda, const Clouds<Real>& clouds, const Ranges& sam
   const auto size = static_cast<int32_t>(rows.size);
   Sampling<Real> job{clouds, samples, picks};
   if (size > kMaxInRegisters) {
-    const int64_t buckets = Tiles(rows, kBucketShift).count();
+    const int64_t buckets = first_bucket(rows.total);
     const Curves<Real> curves = sort_along_curves(cuda, clouds, kMaxInRegisters);
-    job.sorted = gather_along_curves<Real>(cuda, clouds, curves, kBucketShift, nullptr, kMaxInRegisters);
+    job.sorted = cuda.workspace.template take<CloudPoint<Real>>(buckets << kBucketShift);
+    fill_buckets_kernel<<<blocks_for(rows.total, kBlockSize), kBlockSize, 0, cuda.stream>>>(job, curves);
     job.distances = cuda.workspace.template take<Real>(buckets << kBucketShift);
     if (size > kMaxInBuckets) job.cells = cuda.workspace.template take<Cell<Real>>(buckets);
   }

@@ -108,7 +108,7 @@ template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
     scan_balls_kernel(SearchArgs<Real> args, Tiles queries, Real radius2) {
   const Tile tile = queries[global_thread() / kWarpSize];
-  if (tile.is_empty()) return;
+  if (tile.is_empty() || !args.takes(tile.cloud)) return;
   const int64_t cloud = tile.cloud;
   const int64_t first_row = tile.start + tile.first;
   const int32_t first_index = args.clouds.first_index(cloud);

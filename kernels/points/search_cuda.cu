@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(kBlockSize)
     search_trees_kernel(SearchArgs<Real> args, Tiles queries, Rule rule,
                         const __grid_constant__ CloudTrees<Real> trees) {
   const Tile tile = queries[global_thread() / kWarpSize];
-  if (tile.is_empty()) return;
+  if (tile.is_empty() || !args.takes(tile.cloud)) return;
   Search search(args, rule, tile);
   search.find_results([&] { search.descend(trees); });
 }
@@ -30,7 +30,7 @@ template <class Real, class Rule>
 __global__ void __launch_bounds__(kBlockSize)
     search_slices_kernel(SearchArgs<Real> args, Tiles queries, Rule rule, Slices<typename Rule::Key> slices) {
   const Tile tile = queries[global_thread() / kWarpSize];
-  if (tile.is_empty()) return;
+  if (tile.is_empty() || !args.takes(tile.cloud)) return;
   Search search(args, rule, tile);
   const auto scan = [&] { search.scan(blockIdx.y * slices.size, slices.size); };
   if (slices.keys == nullptr) return search.find_results(scan);
@@ -42,7 +42,7 @@ template <class Real, class Rule>
 __global__ void __launch_bounds__(kBlockSize)
     merge_slices_kernel(SearchArgs<Real> args, Tiles queries, Rule rule, Slices<typename Rule::Key> slices) {
   const Tile tile = queries[global_thread() / kWarpSize];
-  if (tile.is_empty()) return;
+  if (tile.is_empty() || !args.takes(tile.cloud)) return;
   const auto count = static_cast<int32_t>(slices.count * args.k);
   Search search(args, rule, tile);
   search.find_results([&] { search.merge(slices.keys + search.row() * count, count); });
@@ -80,7 +80,7 @@ int32_t slice_count(const SearchArgs<Real>& args) {
 
 template <class Real, class Rule>
 void search(Cuda cuda, const SearchArgs<Real>& args, Rule rule) {
-  const Tiles queries(args.queries, 0);
+  const auto queries = Tiles::to_launch(args.queries, 0);
   const unsigned blocks = queries.blocks(kWarpSize);
   const int32_t count = slice_count(args);
   Slices<typename Rule::Key> slices{count, ceil_div(static_cast<int32_t>(args.clouds.rows.size), count),
@@ -99,7 +99,7 @@ void search(Cuda cuda, const SearchArgs<Real>& args, Rule rule) {
 template <class Real>
 bool suits_threads(const SearchArgs<Real>& args) {
   constexpr int64_t kEnoughThreads = 8192;
-  const double kFewNeighbourPairs = tune("THREADPAIRS", 1 << 28);
+  constexpr double kFewNeighbourPairs = 1 << 28;
   return args.k <= kFewNeighbours &&
          args.queries.total >= std::max(kEnoughThreads, args.queries.batch * kWarpSize) &&
          args.clouds.rows.size <= kMaxThreadScan &&
@@ -109,7 +109,7 @@ bool suits_threads(const SearchArgs<Real>& args) {
 template <class Real>
 void search_in_threads(Cuda cuda, const SearchArgs<Real>& args, Real* dist2) {
   constexpr int kShift = 7;
-  const Tiles queries(args.queries, kShift);
+  const auto queries = Tiles::to_launch(args.queries, kShift);
   const auto kernel = args.k == 1   ? scan_nearest_kernel<Real, 1>
                       : args.k <= 3 ? scan_nearest_kernel<Real, 3>
                                     : scan_nearest_kernel<Real, kFewNeighbours>;
@@ -118,8 +118,8 @@ void search_in_threads(Cuda cuda, const SearchArgs<Real>& args, Real* dist2) {
 
 // The queries must repay a sort of their own, and lie close enough together to share leaves.
 bool suits_packets(const SearchArgs<float>& args) {
-  const int64_t kMinQueries = tune("PACKETS", 1 << 15);
-  const int64_t kMaxPointsPerQuery = tune("DENSITY", 2);
+  constexpr int64_t kMinQueries = 1 << 15;
+  constexpr int64_t kMaxPointsPerQuery = 2;
   const Ranges& queries = args.queries;
   return args.k <= kWarpSize && has_many_pairs(args) && queries.size <= 1 << 30 &&
          queries.total >= std::max(kMinQueries, queries.batch * kWarpSize) &&
@@ -133,7 +133,7 @@ void search_in_packets(Cuda cuda, const SearchArgs<float>& args, float* dist2) {
                                 args.queries.offsets.data == clouds.rows.offsets.data && !clouds.lengths;
   const Curves<float> queries =
       among_themselves ? trees.curves : sort_along_curves<float>(cuda, {args.queries, args.xyz, {}});
-  const Tiles tiles(args.queries, kWarpShift);
+  const auto tiles = Tiles::to_launch(args.queries, kWarpShift);
   const auto kernel = args.k == 1    ? search_packets_kernel<1>
                       : args.k <= 4  ? search_packets_kernel<4>
                       : args.k <= 8  ? search_packets_kernel<8>
@@ -159,13 +159,17 @@ void points_in_balls(Backend cuda, const SearchArgs<Real>& args, Real radius2) {
   // A search finds 32 points a pass, and each pass looks into most of a ball. The scan below takes one for
   // any k.
   const int64_t size = args.clouds.rows.size;
-  const bool many_passes = args.k > kWarpSize && args.k / 2 > size / args.k;
+  const int64_t max_scanned = args.k <= kWarpSize ? -1 : args.k >= size ? size : args.k / 2 * args.k - 1;
   const bool slices_pay = args.k <= kWarpSize && size > kMaxThreadScan && slice_count(args) > 1;
-  if ((size > kMaxWarpScan || has_many_pairs(args) || slices_pay) && !many_passes && !tune("BALLSCAN", 0)) {
-    return search(cuda, args, InBall<Real>{radius2});
+  SearchArgs<Real> part = args;
+  if ((size > kMaxWarpScan || has_many_pairs(args) || slices_pay) && size > max_scanned) {
+    if (!args.clouds.rows.offsets || max_scanned < 0) return search(cuda, args, InBall<Real>{radius2});
+    part.min_size = max_scanned + 1;
+    search(cuda, part, InBall<Real>{radius2});
+    part.min_size = 0, part.max_size = max_scanned;
   }
-  const Tiles queries(args.queries, kBallsShift);
-  scan_balls_kernel<<<queries.blocks(kWarpSize), kBlockSize, 0, cuda.stream>>>(args, queries, radius2);
+  const auto queries = Tiles::to_launch(args.queries, kBallsShift);
+  scan_balls_kernel<<<queries.blocks(kWarpSize), kBlockSize, 0, cuda.stream>>>(part, queries, radius2);
 }
 
 template <class Backend, class Real>

@@ -28,7 +28,7 @@ CloudTrees<Real> build_trees(Cuda cuda, const Clouds<Real>& clouds) {
     auto* nodes = cuda.workspace.take<BoundingBox<Real>>(tiles.count());
     trees.nodes[level] = nodes;
     if (level == 0) {
-      trees.points = gather_along_curves(cuda, clouds, trees.curves, kWarpShift, nodes);
+      trees.points = gather_along_curves(cuda, clouds, trees.curves, nodes);
     } else {
       bound_nodes_kernel<<<tiles.blocks(kWarpSize), kBlockSize, 0, cuda.stream>>>(
           tiles, level, trees.nodes[level - 1], nodes);

@@ -59,9 +59,7 @@ struct VoxelQueryArgs {
 };
 
 // A bad value is found only where it is read. It returns the message on the CPU, and otherwise null.
-template <class Real>
-const char* voxel_query(AnyCpu cpu, const VoxelQueryArgs<Real>& args);
-template <class Real>
-const char* voxel_query(Cuda cuda, const VoxelQueryArgs<Real>& args);
+template <class Backend, class Real>
+const char* voxel_query(Backend backend, const VoxelQueryArgs<Real>& args);
 
 }  // namespace myop::kernels::points

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "kernels/common/cpu/parallel.h"
+#include "kernels/common/cpu/simd.h"
 
 namespace myop::kernels::points {
 namespace {
@@ -38,8 +39,8 @@ bool search_window(const VoxelQueryArgs<Real>& args, int64_t query) {
 
 }  // namespace
 
-template <class Real>
-const char* voxel_query(AnyCpu, const VoxelQueryArgs<Real>& args) {
+template <class Backend, class Real>
+const char* voxel_query(Backend, const VoxelQueryArgs<Real>& args) {
   constexpr int64_t kWorkPerQuery = 512;
   const auto search = args.table.wide ? search_window<int64_t, Real> : search_window<int32_t, Real>;
   std::atomic<const char*> fault = nullptr;
@@ -55,7 +56,7 @@ const char* voxel_query(AnyCpu, const VoxelQueryArgs<Real>& args) {
   return fault;
 }
 
-template const char* voxel_query(AnyCpu, const VoxelQueryArgs<float>&);
-template const char* voxel_query(AnyCpu, const VoxelQueryArgs<double>&);
+template const char* voxel_query(ThisCpu, const VoxelQueryArgs<float>&);
+template const char* voxel_query(ThisCpu, const VoxelQueryArgs<double>&);
 
 }  // namespace myop::kernels::points

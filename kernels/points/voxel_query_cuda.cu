@@ -88,8 +88,8 @@ __global__ void __launch_bounds__(kBlockSize) voxel_query_kernel(const VoxelQuer
 
 }  // namespace
 
-template <class Real>
-const char* voxel_query(Cuda cuda, const VoxelQueryArgs<Real>& args) {
+template <class Backend, class Real>
+const char* voxel_query(Backend cuda, const VoxelQueryArgs<Real>& args) {
   const auto kernel = args.table.wide ? voxel_query_kernel<int64_t, Real> : voxel_query_kernel<int32_t, Real>;
   kernel<<<blocks_for(args.queries * kWarpSize, kBlockSize), kBlockSize, 0, cuda.stream>>>(args);
   return nullptr;

@@ -23,9 +23,13 @@ struct Job {
   int32_t* histograms;  // [blocks, kThreads]
   const uint32_t* actual;
   uint32_t count;
-  int passes;
-  int digit_bits;
+  const int32_t* leading_bits;
+  int key_bits;
 };
+
+MYOP_INLINE int passes_for(int bits) {
+  return bits > 0 ? ceil_div(bits, kMaxDigitBits) : 1;
+}
 
 // From each warp's counts to where it writes its first key of each digit.
 __device__ __forceinline__ void scan_counts(int32_t (&counts)[kWarps][kThreads], int32_t* histograms,
@@ -80,13 +84,18 @@ __global__ void __launch_bounds__(kThreads, 1) argsort_kernel(Job<Key> job) {
   __shared__ int32_t counters[kWarps][kThreads];
   int32_t* own = counters[warp_id()];
   const int count = static_cast<int>(job.actual == nullptr ? job.count : min(*job.actual, job.count));
-  if (count == 0) return;
+  const int bits = job.leading_bits == nullptr ? job.key_bits : *job.leading_bits;
+  if (count == 0 || (job.leading_bits != nullptr && bits == 0)) return;
+  // Passes are left out in pairs, so that the result lies where the host expects it.
+  const int passes = passes_for(bits) + (passes_for(job.key_bits) - passes_for(bits)) % 2;
+  const int digit_bits = ceil_div(bits, passes);
+  const int first_bit = max(job.key_bits - passes * digit_bits, 0);
   const int share = ceil_div<int>(count, gridDim.x * kThreads) * kWarpSize;
   const int begin = min(count, (static_cast<int>(blockIdx.x) * kWarps + warp_id()) * share);
   const int end = min(count, begin + share);
-  const int digits = 1 << job.digit_bits;
+  const int digits = 1 << digit_bits;
 
-  for (int pass = 0; pass < job.passes; ++pass) {
+  for (int pass = 0; pass < passes; ++pass) {
     if (pass > 0) cooperative_groups::this_grid().sync();
     // Calls body(key, its origin, its digit or -1) in order, with the whole warp.
     const auto for_each_key = [&](bool with_origins, const auto& body) {
@@ -101,7 +110,7 @@ __global__ void __launch_bounds__(kThreads, 1) argsort_kernel(Job<Key> job) {
         }
         MYOP_UNROLL
         for (int j = 0; j < kKeysInFlight; ++j) {
-          const int digit = static_cast<int>(keys[j] >> pass * job.digit_bits) & (digits - 1);
+          const int digit = static_cast<int>(keys[j] >> (first_bit + pass * digit_bits)) & (digits - 1);
           body(keys[j], origins[j], first + j * kWarpSize + lane_id() < end ? digit : -1);
         }
       }
@@ -133,8 +142,9 @@ __global__ void __launch_bounds__(kThreads, 1) argsort_kernel(Job<Key> job) {
 }  // namespace
 
 template <class Key>
-Key* argsort(Cuda cuda, Key* keys, int64_t count, const uint32_t* actual, int key_bits, int32_t* order) {
-  const int passes = std::max(ceil_div(key_bits, kMaxDigitBits), 1);
+Key* argsort(Cuda cuda, Key* keys, int64_t count, const uint32_t* actual, int key_bits, int32_t* order,
+             const int32_t* leading_bits) {
+  const int passes = passes_for(key_bits);
   const int64_t blocks =
       std::clamp<int64_t>(ceil_div<int64_t>(count, kKeysInFlight * kThreads), 1, multiprocessors());
   // One allocation, since each costs the host a part of this kernel's time.
@@ -149,14 +159,14 @@ Key* argsort(Cuda cuda, Key* keys, int64_t count, const uint32_t* actual, int ke
                histograms,
                actual,
                static_cast<uint32_t>(count),
-               passes,
-               ceil_div(key_bits, passes)};
+               leading_bits,
+               key_bits};
   if (passes % 2 != 0) std::swap(job.order, job.other_order);
   launch_cooperative(cuda, argsort_kernel<Key>, blocks, kThreads, job);
   return passes % 2 != 0 ? spare : keys;
 }
 
-template uint32_t* argsort(Cuda, uint32_t*, int64_t, const uint32_t*, int, int32_t*);
-template uint64_t* argsort(Cuda, uint64_t*, int64_t, const uint32_t*, int, int32_t*);
+template uint32_t* argsort(Cuda, uint32_t*, int64_t, const uint32_t*, int, int32_t*, const int32_t*);
+template uint64_t* argsort(Cuda, uint64_t*, int64_t, const uint32_t*, int, int32_t*, const int32_t*);
 
 }  // namespace myop::kernels::primitives

@@ -49,7 +49,7 @@ void segment_reduce(Backend backend, const Segments& segments, const void* value
 template <class Backend>
 void segment_pad(Backend backend, const Segments& segments, const void* values, void* out);
 
-// The gradient of either to the values. With an order it is added to zeros of the accumulator type.
+// The gradient of either to the values. With an order, `out` is of the accumulator type.
 template <class Backend>
 void segment_gradient(Backend backend, const Segments& segments, const void* grad, const int32_t* marks,
                       void* out, bool deterministic);

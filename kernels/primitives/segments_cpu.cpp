@@ -212,6 +212,7 @@ void segment_gradient(ThisCpu, const Segments& segments, const void* any_grad, c
     };
     // Each thread owns a range of the rows, so the sums keep their order.
     parallel_for(segments.rows, channels, [&](int64_t first, int64_t end) {
+      std::fill(static_cast<A*>(out) + first * channels, static_cast<A*>(out) + end * channels, A{0});
       const auto owned = [=](int64_t row) { return row >= first && row < end; };
       for_each_share(segments, 0, segments.count, grad, marks, owned, add);
     });

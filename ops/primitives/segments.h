@@ -23,10 +23,13 @@ struct Segments {
   int64_t size = 0;  // of a padded segment
 };
 
-// Fills `out`, which has elements.
-void apply_segments(const Segments& segments, const at::Tensor& values, const at::Tensor& out);
+// Fills `out`, which has elements, and for a maximum or minimum any int32 `marks` of the same shape.
+void apply_segments(const Segments& segments, const at::Tensor& values, const at::Tensor& out,
+                    const at::Tensor& marks = {});
 
-// The gradient to the values, of which the sum and the padding need only the shape. They have elements.
-at::Tensor segments_gradient(const Segments& segments, const at::Tensor& values, const at::Tensor& grad);
+// The gradient to the values, which have elements. Only their shape is needed, unless a maximum or minimum
+// comes without its marks.
+at::Tensor segments_gradient(const Segments& segments, const at::Tensor& values, const at::Tensor& grad,
+                             const at::Tensor& marks = {});
 
 }  // namespace myop::primitives

@@ -11,9 +11,13 @@ using primitives::SegmentOp;
 
 using Reduce = Operator<"myop::segment_reduce",
                         Tensor(const Tensor&, const Tensor&, std::string_view, const OptionalTensor&)>;
-using ReduceBackward =
-    Operator<"myop::_segment_reduce_backward",
-             Tensor(const Tensor&, const Tensor&, const Tensor&, std::string_view, const OptionalTensor&)>;
+// A maximum or minimum, and where in its segment each lies.
+using Select =
+    Operator<"myop::_segment_select", std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&,
+                                                                 std::string_view, const OptionalTensor&)>;
+using ReduceBackward = Operator<"myop::_segment_reduce_backward",
+                                Tensor(const Tensor&, const Tensor&, const Tensor&, std::string_view,
+                                       const OptionalTensor&, const OptionalTensor&)>;
 using Pad =
     Operator<"myop::segment_pad", Tensor(const Tensor&, const Tensor&, int64_t, const OptionalTensor&)>;
 using PadBackward =
@@ -41,14 +45,16 @@ class Call {
     if (segments.kind == SegmentOp::kPad) sizes_.insert(sizes_.begin() + 1, segments.size);
   }
 
-  Tensor forward() {
+  Tensor new_marks() const { return new_output(sizes_, values_.options().dtype(at::kInt)); }
+
+  Tensor forward(const Tensor& marks = {}) {
     Tensor out = new_output(sizes_, values_.options());
     if (!out.is_meta()) check_values();
-    if (has_elements(out)) primitives::apply_segments(segments_, values_, out);
+    if (has_elements(out)) primitives::apply_segments(segments_, values_, out, marks);
     return out;
   }
 
-  Tensor backward(const Tensor& grad) {
+  Tensor backward(const Tensor& grad, const Tensor& marks = {}) {
     const Check check{segments_.op};
     if (segments_.kind == SegmentOp::kPad) {
       check.shape({"grad", grad}, {{"S", sizes_[0]}, {"size", sizes_[1]}, {"C", sizes_[2]}});
@@ -57,9 +63,14 @@ class Call {
     }
     check.same_dtype({"grad", grad}, {"values", values_});
     check.same_device({"grad", grad}, {"values", values_});
+    if (marks.defined()) {
+      check.shape({"marks", marks}, {{"S", sizes_[0]}, {"C", sizes_[1]}});
+      TORCH_CHECK(marks.scalar_type() == at::kInt, check.op, ": marks must be int32");
+      check.same_device({"marks", marks}, {"values", values_});
+    }
     if (!has_elements(values_)) return new_output(values_.sym_sizes(), values_.options());
     check_values();
-    return primitives::segments_gradient(segments_, values_, grad);
+    return primitives::segments_gradient(segments_, values_, grad, marks);
   }
 
  private:
@@ -85,9 +96,17 @@ Tensor reduce_host(const Tensor& values, const Tensor& offsets, std::string_view
   return reduce_call(values, offsets, reduce, order).forward();
 }
 
+std::tuple<Tensor, Tensor> select_host(const Tensor& values, const Tensor& offsets, std::string_view reduce,
+                                       const OptionalTensor& order) {
+  Call call = reduce_call(values, offsets, reduce, order);
+  const Tensor marks = call.new_marks();
+  return {call.forward(marks), marks};
+}
+
 Tensor reduce_backward_host(const Tensor& grad, const Tensor& values, const Tensor& offsets,
-                            std::string_view reduce, const OptionalTensor& order) {
-  return reduce_call(values, offsets, reduce, order).backward(grad);
+                            std::string_view reduce, const OptionalTensor& order,
+                            const OptionalTensor& marks) {
+  return reduce_call(values, offsets, reduce, order).backward(grad, or_undefined(marks));
 }
 
 Tensor pad_host(const Tensor& values, const Tensor& offsets, int64_t size, const OptionalTensor& order) {
@@ -102,9 +121,11 @@ Tensor pad_backward_host(const Tensor& grad, const Tensor& values, const Tensor&
 struct ReduceGradient : Gradient<ReduceGradient> {
   static Tensor forward(AutogradContext* context, const Tensor& values, const Tensor& offsets,
                         std::string_view reduce, const OptionalTensor& order) {
-    Tensor out = Reduce::call_below_autograd(values, offsets, reduce, order);
-    const bool selects = reduce == "max" || reduce == "min";
-    context->save_for_backward({selects ? values : shape_of(values), offsets, or_undefined(order)});
+    const auto [out, marks] =
+        reduce == "max" || reduce == "min"
+            ? Select::call_below_autograd(values, offsets, reduce, order)
+            : std::tuple(Reduce::call_below_autograd(values, offsets, reduce, order), Tensor());
+    context->save_for_backward({shape_of(values), offsets, or_undefined(order), marks});
     context->saved_data["reduce"] = std::string(reduce);
     return out;
   }
@@ -112,7 +133,11 @@ struct ReduceGradient : Gradient<ReduceGradient> {
   static variable_list backward(AutogradContext* context, const variable_list& grad) {
     const variable_list saved = context->get_saved_variables();
     const std::string& reduce = context->saved_data["reduce"].toStringRef();
-    return {ReduceBackward::call(grad[0], saved[0], saved[1], reduce, if_defined(saved[2])), {}, {}, {}};
+    return {
+        ReduceBackward::call(grad[0], saved[0], saved[1], reduce, if_defined(saved[2]), if_defined(saved[3])),
+        {},
+        {},
+        {}};
   }
 };
 
@@ -140,8 +165,11 @@ struct PadGradient : Gradient<PadGradient> {
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   Reduce::define<reduce_host, ReduceGradient>(
       library, "(Tensor values, Tensor offsets, str reduce, Tensor? order=None) -> Tensor");
+  Select::define_without_gradient<select_host>(
+      library, "(Tensor values, Tensor offsets, str reduce, Tensor? order) -> (Tensor, Tensor)");
   ReduceBackward::define_without_gradient<reduce_backward_host>(
-      library, "(Tensor grad, Tensor values, Tensor offsets, str reduce, Tensor? order) -> Tensor");
+      library,
+      "(Tensor grad, Tensor values, Tensor offsets, str reduce, Tensor? order, Tensor? marks) -> Tensor");
   Pad::define<pad_host, PadGradient>(
       library, "(Tensor values, Tensor offsets, int size, Tensor? order=None) -> Tensor");
   PadBackward::define_without_gradient<pad_backward_host>(

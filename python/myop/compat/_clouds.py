@@ -12,7 +12,7 @@ def padded_with_first(index: Tensor) -> Tensor:
 
 
 def offsets_from_ends(ends: Tensor) -> Tensor:
-    return torch.nn.functional.pad(ends, [1, 0])
+    return torch.nn.functional.pad(ends.long(), [1, 0])
 
 
 def offsets_from_counts(counts: Tensor) -> Tensor:

@@ -16,8 +16,15 @@ class Original:
     modules: dict[str, str | None]  # from its names to those in myop.compat, or to None for a bare package
     vendored: bool = False  # whether projects keep it inside a package of their own
     partial: bool = False  # whether the rest of its package stays the user's
+    stand_ins: tuple[str, ...] = ()  # modules that are served only where the user has none
 
 
+_BUILT_BY_PCDET = (
+    "pcdet.ops.iou3d_nms.iou3d_nms_cuda",
+    "pcdet.ops.ingroup_inds.ingroup_inds_cuda",
+    "pcdet.ops.bev_pool.bev_pool_ext",
+    "pcdet.version",
+)
 ORIGINALS = {
     "spconv": Original("spconv", {"spconv": "spconv", "cumm": None, "cumm.tensorview": "spconv._tensorview"}),
     "torch_scatter": Original("torch_scatter", {"torch_scatter": "torch_scatter"}),
@@ -41,12 +48,10 @@ ORIGINALS = {
             "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": "pcdet.pointnet2_batch",
             "pcdet.ops.pointnet2.pointnet2_stack.pointnet2_utils": "pcdet.pointnet2_stack",
             "pcdet.ops.pointnet2.pointnet2_stack.voxel_query_utils": "pcdet.voxel_query_utils",
-            "pcdet.ops.iou3d_nms.iou3d_nms_cuda": "pcdet._built",
-            "pcdet.ops.ingroup_inds.ingroup_inds_cuda": "pcdet._built",
-            "pcdet.ops.bev_pool.bev_pool_ext": "pcdet._built",
-            "pcdet.version": "pcdet._built",
+            **dict.fromkeys(_BUILT_BY_PCDET, "pcdet._built"),
         },
         partial=True,
+        stand_ins=_BUILT_BY_PCDET,
     ),
     "cppcuda_tutorial": Original("cppcuda_tutorial", {"cppcuda_tutorial": "cppcuda_tutorial"}),
     # No torch that myop supports can build this one.
@@ -116,6 +121,8 @@ class _Finder(MetaPathFinder):
             if match is None or not self._serves(name):
                 continue
             module, rest = match
+            if module in original.stand_ins and self._find_elsewhere(fullname, path) is not None:
+                continue
             served = original.modules[module]
             ours = None if served is None else ".".join(filter(None, ["myop.compat", served, rest]))
             if rest and (ours is None or importlib.util.find_spec(ours) is None):
@@ -155,7 +162,9 @@ def install(*names: str) -> None:
     for name in names:
         if name not in ORIGINALS:
             raise ValueError(f"myop has no drop-in for {name!r}. It has these: {', '.join(ORIGINALS)}.")
-        for module in ORIGINALS[name].modules.keys() & sys.modules.keys():
+        for module in (ORIGINALS[name].modules.keys() & sys.modules.keys()).difference(
+            ORIGINALS[name].stand_ins
+        ):
             spec = sys.modules[module].__spec__
             if spec is not None and not spec.name.startswith("myop.") and not isinstance(spec.loader, _Alias):
                 raise RuntimeError(

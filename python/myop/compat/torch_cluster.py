@@ -59,6 +59,14 @@ def _search_all_pairs(
     return index
 
 
+def _find(x: Tensor, y: Tensor, k: int, r: float | None, offsets: Tensor, query_offsets: Tensor) -> Tensor:
+    if x.shape[1] > 3:
+        return _search_all_pairs(x, y, k, r, _as_list(offsets, len(x)), _as_list(query_offsets, len(y)))
+    if r is None:
+        return _knn(_in_3d(x), _in_3d(y), k, None, offsets, query_offsets)[1]
+    return ball_query(_in_3d(x), _in_3d(y), r, k, None, offsets, query_offsets)
+
+
 def _search(
     x: Tensor,
     y: Tensor,
@@ -68,18 +76,21 @@ def _search(
     batch_y: Tensor | None,
     batch_size: int | None,
 ) -> Tensor:
-    """``[M, k]`` rows of x, padded with -1: the nearest, or the first within r."""
+    """Up to k rows of x for each of y, padded with -1: the nearest, or the first within r."""
     x, y, clouds = _rows(x), _rows(y), _batch_size([batch_x, batch_y], batch_size)
+    if x.numel() == 0 or y.numel() == 0:
+        return torch.full([len(y), min(k, 1)], -1, device=y.device)
     if x.shape[1] != y.shape[1]:
         raise ValueError(f"x and y must have as many dimensions, got {x.shape[1]} and {y.shape[1]}")
     if clouds > 1 and (batch_x is None) != (batch_y is None):
         raise ValueError("Several clouds need both batch_x and batch_y")
     offsets, query_offsets = _offsets(x, batch_x, clouds), _offsets(y, batch_y, clouds)
-    if x.shape[1] > 3:
-        return _search_all_pairs(x, y, k, r, _as_list(offsets, len(x)), _as_list(query_offsets, len(y)))
-    if r is None:
-        return _knn(_in_3d(x), _in_3d(y), k, None, offsets, query_offsets)[1]
-    return ball_query(_in_3d(x), _in_3d(y), r, k, None, offsets, query_offsets)
+    k = min(k, int(offsets.diff().max()))
+    # Callers pass a huge k for "all", so the lists grow only while some ball fills its own.
+    index = _find(x, y, k if r is None else min(k, 64), r, offsets, query_offsets)
+    while index.shape[1] < k and bool((index[:, -1] >= 0).any()):
+        index = _find(x, y, min(k, 4 * index.shape[1]), r, offsets, query_offsets)
+    return index
 
 
 def _as_list(offsets: Tensor, rows: int) -> list[int]:
@@ -180,16 +191,24 @@ def nearest(x: Tensor, y: Tensor, batch_x: Tensor | None = None, batch_y: Tensor
     return index
 
 
-def _sample_one_by_one(src: Tensor, offsets: list[int], sample_offsets: list[int]) -> Tensor:
-    picks = torch.empty(sample_offsets[-1], dtype=torch.int64, device=src.device)
-    for cloud in range(len(offsets) - 1):
-        points = src[offsets[cloud] : offsets[cloud + 1]].to(torch.promote_types(src.dtype, torch.float32))
-        distances = points.new_full([len(points)], float("inf"))
-        for slot in range(sample_offsets[cloud], sample_offsets[cloud + 1]):
-            pick = distances.argmax(0, keepdim=True)
-            picks[slot : slot + 1] = pick + offsets[cloud]
-            distances = distances.minimum((points - points[pick]).square().sum(1))
-    return picks
+def _sample_step_by_step(src: Tensor, offsets: Tensor, sample_offsets: Tensor, count: int) -> Tensor:
+    """All clouds advance together. A row that is not finite counts as taken."""
+    src = src.to(torch.promote_types(src.dtype, torch.float32))
+    counts, firsts, rows = (
+        sample_offsets.diff(),
+        offsets[:-1].long(),
+        torch.arange(len(src), device=src.device),
+    )
+    clouds = torch.repeat_interleave(offsets.diff().long(), output_size=len(src))
+    distances = src.new_full([len(src)], float("inf")).where(src.isfinite().all(1), 0.0)
+    picks = rows.new_empty([count + 1])  # the last takes those of the clouds that are done
+    for step in range(int(counts.max())):
+        farthest = src.new_zeros([len(counts)]).scatter_reduce_(0, clouds, distances, "amax")
+        candidates = rows.where(distances == farthest[clouds], len(src))
+        pick = firsts.scatter_reduce(0, clouds, candidates, "amin", include_self=False)
+        picks[(sample_offsets[:-1] + step).where(counts > step, count)] = pick
+        distances = distances.fmin((src - src[pick[clouds]]).square().sum(1))
+    return picks[:count]
 
 
 def fps(
@@ -219,7 +238,7 @@ def fps(
         src = src[order]
     count = int(sample_offsets[-1])
     if src.shape[1] > 3:
-        return order[_sample_one_by_one(src, _as_list(offsets, len(src)), _as_list(sample_offsets, count))]
+        return order[_sample_step_by_step(src, offsets, sample_offsets, count)]
     return order[sample_with_repeats(_in_3d(src), count, offsets, sample_offsets)]
 
 
@@ -231,9 +250,9 @@ def grid_cluster(pos: Tensor, size: Tensor, start: Tensor | None = None, end: Te
     if len(pos) == 0:
         return torch.empty(0, dtype=torch.int64, device=pos.device)
     low = pos.amin(0) if start is None else start
-    cells = (((pos.amax(0) if end is None else end) - low) / size).long() + 1
+    cells = ((pos.amax(0) if end is None else end) - low).div(size, rounding_mode="trunc").long() + 1
     strides = torch.nn.functional.pad(cells.cumprod(0)[:-1], [1, 0], value=1.0)
-    return (((pos - low) / size).long() * strides).sum(1)
+    return ((pos - low).div(size, rounding_mode="trunc").long() * strides).sum(1)
 
 
 def graclus_cluster(

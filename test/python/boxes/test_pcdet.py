@@ -29,14 +29,14 @@ def test_ious_are_constants(device):
 
 
 def test_shared_areas(device):
-    boxes = torch.tensor([[0.0, 0, 0, 4, 2, 1, 0], [1, 1, 9, 4, 2, 1, 0], [0] * 7], device=device)
+    boxes = torch.tensor([[0.0, 0, 0, 4, 2, 1, 0], [1, 1, 9, 4, 2, 0, 0], [0] * 7], device=device)
     areas = torch.empty(1, 3, device=device)
     _built.boxes_overlap_bev_gpu(boxes[:1], boxes, areas)
     assert_close(areas, torch.tensor([[8.0, 3, 0]]))
 
 
 def test_nms_swallows_a_configuration(device):
-    boxes = torch.tensor([[x, 0, 0, 1, 1, 1, 0] for x in (0.0, 0.1, 5, 9)], device=device)
+    boxes = torch.tensor([[x, 0, 0, 1, 1, 0, 0] for x in (0.0, 0.1, 5, 9)], device=device)
     scores = torch.tensor([3.0, 4, 2, 1], device=device)
     kept, nothing = iou3d_nms_utils.nms_gpu(boxes, scores, 0.5, pre_maxsize=3, NMS_TYPE="nms_gpu")
     assert (kept.tolist(), nothing) == ([1, 2], None)

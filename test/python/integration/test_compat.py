@@ -105,10 +105,10 @@ def test_only_the_utils_of_a_users_pcdet_are_replaced(run_script, built, names, 
         f"{folder}/pointnet2_utils.py": "",
     }
     if built:
-        files |= {"pcdet/version.py": "__version__ = '0.6.0'", "pcdet/ops/iou3d_nms/iou3d_nms_cuda.py": ""}
+        files |= {"pcdet/version.py": "__version__ = 'own'", "pcdet/ops/iou3d_nms/iou3d_nms_cuda.py": ""}
     utils = "myop.compat.pcdet.pointnet2_stack" if served else f"{stack}.pointnet2_utils"
     assert run_script(IN_A_CHECKOUT, files=files, arguments=names) == [
-        f"0.6.0 {stack}.pointnet2_modules {utils}"
+        f"{'own' if built else '0.6.0'} {stack}.pointnet2_modules {utils}"
     ]
 
 

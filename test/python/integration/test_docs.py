@@ -37,7 +37,7 @@ def test_links(page):
 
 def test_the_conversion_of_camera_boxes():
     (code,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/migrating/pointnet2.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (ROOT / "docs/migrating/openpcdet.md").read_text(), re.DOTALL
     )
     guide = {}
     exec(code, guide)

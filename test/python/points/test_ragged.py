@@ -88,7 +88,7 @@ def test_small_batches_equal_a_loop_over_the_clouds(device, clouds, k, seed):
 BATCHES = {
     "skewed": [0, 1, 70_001, 0, 33, 9000, 2, 1500, 0],
     "many": [(37 * cloud) % 401 for cloud in range(300)] + [5000],
-    "even": [2047, 2048, 2049] * 6,
+    "even": [2047, 2048, 2049, 4096, 4097, 4097] * 2,
 }
 
 
@@ -104,7 +104,7 @@ def test_sampling_from_clouds_of_all_sizes(device, kind, dtype, batch):
 @for_clouds
 @pytest.mark.parametrize("batch", BATCHES)
 @pytest.mark.parametrize(
-    ("dtype", "k"), [(torch.float32, k) for k in (1, 3, 8, 13, 32, 40)] + [(torch.float64, 5)], ids=str
+    ("dtype", "k"), [(torch.float32, k) for k in (1, 3, 8, 13, 32, 40, 100)] + [(torch.float64, 5)], ids=str
 )
 def test_every_point_searches_its_own_cloud(device, kind, batch, dtype, k):
     sizes = BATCHES[batch]

@@ -85,6 +85,14 @@ def test_sampling(device, dimensions):
     assert {picks[2:] for picks in seen} == {(4, 6), (5, 6), (6, 4)}
 
 
+@pytest.mark.parametrize("dimensions", [3, 7])
+def test_a_huge_cap_costs_only_what_the_balls_hold(device, dimensions):
+    x = torch.arange(400.0, device=device)[:, None].expand(-1, dimensions) / dimensions**0.5
+    graph = torch_cluster.radius_graph(x, 140.5, max_num_neighbors=2**40)
+    assert graph.shape[1] == 2 * sum(400 - gap for gap in range(1, 141))
+    assert torch_cluster.knn(x, x[:1], 2**40).shape == (2, 400)
+
+
 def test_grid_cluster(device):
     pos = torch.tensor([[0.0, 0], [11, 9], [2, 8], [2, 2], [8, 3]], device=device)
     size = pos.new_tensor([5, 5])
@@ -97,7 +105,9 @@ def test_grid_cluster(device):
 @pytest.mark.parametrize("dimensions", [3, 7])
 def test_no_rows_and_bad_batches(dimensions):
     x = torch.rand(4, dimensions)
-    assert torch_cluster.knn(x[:0], x, 2).shape == torch_cluster.radius(x, x[:0], 1.0).shape == (2, 0)
+    assert (
+        torch_cluster.knn(torch.empty(0), x, 2).shape == torch_cluster.radius(x, x[:0], 1.0).shape == (2, 0)
+    )
     assert torch_cluster.fps(x[:0]).shape == torch_cluster.grid_cluster(x[:0], x[0]).shape == (0,)
     with pytest.raises(ValueError, match="batch must be sorted"):
         torch_cluster.knn_graph(x, 2, torch.tensor([0, 1, 0, 1]))

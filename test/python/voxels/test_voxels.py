@@ -82,6 +82,28 @@ def test_segments_of_every_length_with_ties(device, reduce, channels, mode):
             assert_matches_float64(*functions, tensors, order=1)
 
 
+@pytest.mark.parametrize("reduce", ["mean", "max", "pad"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=["float32", "float16"])
+@pytest.mark.parametrize("order", ["none", "shuffled", "repeated"])
+def test_gradients_of_many_wide_rows(device, reduce, dtype, order):
+    rows = 20_000
+    offsets = torch.cat(
+        [torch.tensor([0, 0]), torch.randint(rows // 2, rows, (3000,)).sort().values, torch.tensor([rows])]
+    )
+    orders = {
+        "none": [],
+        "shuffled": [torch.randperm(rows + 50)[:rows]],
+        "repeated": [torch.randint(rows + 50, (rows,))],
+    }
+    values = torch.randint(-9, 9, (rows + 50 * (order != "none"), 64)).to(dtype)
+    name, option = ("segment_pad", 4) if reduce == "pad" else ("segment_reduce", reduce)
+    functions = (
+        lambda v, o, *order, module=module: getattr(module, name)(v, o, option, *order)
+        for module in (myop, reference)
+    )
+    assert_matches_float64(*functions, [t.to(device) for t in (values, offsets, *orders[order])], order=1)
+
+
 def test_a_long_sum_stays_accurate(device):
     values = torch.full((2_000_000, 1), 0.1, device=device)
     assert_close(

@@ -19,8 +19,15 @@ __all__ = [
 __getattr__ = refuse_the_rest("iou3d_nms_utils")
 
 
+def _footprints(boxes: Tensor) -> Tensor:
+    """The original reads neither z nor dz from above, so callers with 2D boxes leave them 0."""
+    footprints = boxes.detach().clone()
+    footprints[..., 2:6:3] = 1
+    return footprints
+
+
 def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
-    return myop.box_iou_bev(boxes_a.detach(), boxes_b.detach())
+    return myop.box_iou_bev(_footprints(boxes_a), _footprints(boxes_b))
 
 
 def boxes_bev_iou_cpu(boxes_a: Array, boxes_b: Array) -> Array:
@@ -45,6 +52,7 @@ def nms_gpu(
     boxes: Tensor, scores: Tensor, thresh: float, pre_maxsize: int | None = None, **kwargs: object
 ) -> tuple[Tensor, None]:
     """Among the ``pre_maxsize`` best. Callers pass their whole configuration as keywords."""
+    boxes = _footprints(boxes)
     if pre_maxsize is None or pre_maxsize >= len(boxes):
         return myop.nms_bev(boxes, scores, thresh), None
     best = scores.neg().argsort(stable=True)[:pre_maxsize]
