@@ -24,7 +24,7 @@ from support.detector import HEIGHT, Detector, detect, loss
 from support.options import choose_device, parse_with_common_options
 from support.streets import MIN_HITS, REACH, Scenes, Simulator
 
-STEPS = {"cpu": 1000, "cuda": 2000}
+STEPS = {"cpu": 1000, "cuda": 800}
 BATCH = {"cpu": 2, "cuda": 8}
 HELD_OUT = 50
 MIN_IOU = 0.5

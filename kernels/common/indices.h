@@ -27,8 +27,7 @@ MYOP_INLINE bool offset_is_valid(Indices offsets, int64_t i, int64_t count, int6
 }
 
 // The last segment that starts at or before `position`, which is the one that holds it.
-MYOP_INLINE int64_t find_segment(Indices offsets, int64_t segments, int64_t position) {
-  int64_t low = 0;
+MYOP_INLINE int64_t find_segment(Indices offsets, int64_t segments, int64_t position, int64_t low = 0) {
   for (int64_t high = segments; high - low > 1;) {
     const int64_t middle = low + (high - low) / 2;
     (offsets[middle] <= position ? low : high) = middle;
@@ -46,6 +45,7 @@ struct IndexCheckArgs {
   bool offsets;  // whether they must rise from 0 to the limit, or else lie in [minimum, limit)
 };
 
-void check_indices(Cuda cuda, const IndexCheckArgs& args);
+// A second one shares the launch.
+void check_indices(Cuda cuda, const IndexCheckArgs& args, const IndexCheckArgs* second = nullptr);
 
 }  // namespace myop::kernels

@@ -48,14 +48,6 @@ struct SearchArgs {
   int64_t k;
   const Real* xyz;  // [queries.total, 3]
   int64_t* index;   // [queries.total, k]
-  // A CUDA launch may take only the clouds of these sizes, and leave the others to another kernel.
-  int64_t min_size = 0;
-  int64_t max_size = INT64_MAX;
-
-  MYOP_INLINE bool takes(int64_t cloud) const {
-    if (min_size == 0 && max_size == INT64_MAX) return true;
-    return clouds.rows.count(cloud) >= min_size && clouds.rows.count(cloud) <= max_size;
-  }
 };
 
 template <class Real>

@@ -95,12 +95,18 @@ __global__ void fill_buckets_kernel(const Sampling<Real> job, Curves<Real> curve
   if (place < (-size & ((1 << kBucketShift) - 1))) sorted[size + place] = CloudPoint<Real>::none();
 }
 
-// Each block chooses the store for its cloud, if that has from `min_size` to `max_size` rows.
+// Each block chooses the store for its cloud, if that has from `min_size` to `max_size` rows. With fewer
+// blocks than clouds, a cloud falls to the first multiple of `min_size` among its rows.
 template <class Real>
 __global__ void __launch_bounds__(kMaxThreads)
     farthest_points_kernel(const Sampling<Real> job, int32_t min_size, int32_t max_size) {
   __shared__ Board<Real> board;
-  const int64_t cloud = blockIdx.x;
+  int64_t cloud = blockIdx.x;
+  if (gridDim.x < job.clouds.rows.batch) {
+    const int64_t row = int64_t{blockIdx.x} * min_size;
+    cloud = job.clouds.rows.cloud_of(row);
+    if (row - job.clouds.rows.start(cloud) >= min_size) return;
+  }
   const auto size = static_cast<int32_t>(job.clouds.rows.count(cloud));
   const int warps = warps_for(size);
   if (size < min_size || size > max_size || warp_id() >= warps) return;
@@ -142,8 +148,10 @@ void farthest_points(Backend cuda, const Clouds<Real>& clouds, const Ranges& sam
     if (size > kMaxInBuckets) job.cells = cuda.workspace.template take<Cell<Real>>(buckets);
   }
   const auto launch = [&](int32_t min_size, int32_t max_size, int warps) {
-    farthest_points_kernel<<<blocks_for(rows.batch, 1), warps * kWarpSize, 0, cuda.stream>>>(job, min_size,
-                                                                                             max_size);
+    const int64_t blocks =
+        min_size > 0 ? std::min(rows.batch, ceil_div<int64_t>(rows.total, min_size)) : rows.batch;
+    farthest_points_kernel<<<blocks_for(blocks, 1), warps * kWarpSize, 0, cuda.stream>>>(job, min_size,
+                                                                                         max_size);
   };
   // A whole block fills a multiprocessor. So where clouds would queue for one, the small ones go apart.
   constexpr int32_t kSmall = 512;

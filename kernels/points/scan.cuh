@@ -1,6 +1,8 @@
 // Searches that look at every point, for jobs that take less time than building a tree.
 #pragma once
 
+#include <bit>
+
 #include "kernels/common/cuda/pack.cuh"
 #include "kernels/common/cuda/warp.cuh"
 #include "kernels/points/clouds_math.h"
@@ -26,12 +28,14 @@ __global__ void __launch_bounds__(kBlockSize)
   const Position<Real> centre = position_at(args.xyz, row);
   const int32_t length = args.clouds.length(cloud);
 
-  // NaN marks a free place, which even an infinite distance takes. Indices rise, so a tie changes nothing.
-  std::array<Real, kKept> kept;
+  // Distances compare as their bits. A free place lies between infinity, which takes it, and the NaN of a
+  // point that is not usable. Indices rise, so a tie changes nothing.
+  using Word = std::conditional_t<sizeof(Real) == 4, uint32_t, uint64_t>;
+  std::array<Word, kKept> kept;
   std::array<int32_t, kKept> indices;
   MYOP_UNROLL
   for (int j = 0; j < kKept; ++j) {
-    kept[j] = std::numeric_limits<Real>::quiet_NaN();
+    kept[j] = std::bit_cast<Word>(kInfinity<Real>) + 1;
     indices[j] = kNoPoint;
   }
   for (int32_t first = 0; first < length; first += kTile) {
@@ -45,11 +49,11 @@ __global__ void __launch_bounds__(kBlockSize)
       MYOP_UNROLL
       for (int i = start; i < start + kStep; ++i) {
         const CloudPoint<Real> point = tile[i];
-        const Real distance = distance2(point.at, centre);
+        const auto distance = std::bit_cast<Word>(distance2(point.at, centre));
         // No branch: some lane or other would take it at nearly every point.
         MYOP_UNROLL
         for (int j = kKept - 1; j >= 0; --j) {
-          if (!(distance >= kept[j]) && point.index != kNoPoint) {
+          if (distance < kept[j]) {
             if (j + 1 < kKept) {
               kept[j + 1] = kept[j];
               indices[j + 1] = indices[j];
@@ -67,7 +71,7 @@ __global__ void __launch_bounds__(kBlockSize)
     if (j >= args.k) break;
     const bool found = indices[j] != kNoPoint && is_finite(centre);
     args.index[row * args.k + j] = found ? args.clouds.first_index(cloud) + indices[j] : -1;
-    dist2[row * args.k + j] = found ? kept[j] : kInfinity<Real>;
+    dist2[row * args.k + j] = found ? std::bit_cast<Real>(kept[j]) : kInfinity<Real>;
   }
 }
 
@@ -103,16 +107,18 @@ class PointStream {
 constexpr int kBallsShift = 2;
 constexpr int kBallsPerWarp = 1 << kBallsShift;
 
-// A warp loads each point once for several queries. Points come in the order of the result.
+// A warp loads each point once for several queries. Points come in the order of the result. It skips the
+// clouds beyond `max_size`.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    scan_balls_kernel(SearchArgs<Real> args, Tiles queries, Real radius2) {
+    scan_balls_kernel(SearchArgs<Real> args, Tiles queries, Real radius2, int32_t max_size) {
   const Tile tile = queries[global_thread() / kWarpSize];
-  if (tile.is_empty() || !args.takes(tile.cloud)) return;
+  if (tile.is_empty()) return;
   const int64_t cloud = tile.cloud;
   const int64_t first_row = tile.start + tile.first;
   const int32_t first_index = args.clouds.first_index(cloud);
   const int32_t length = args.clouds.length(cloud);
+  if (length > max_size) return;
   const int32_t limit = static_cast<int32_t>(min(args.k, int64_t{length}));
   const auto exists = [&](int q) { return tile.first + q < tile.count; };
 

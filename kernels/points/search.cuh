@@ -13,6 +13,7 @@ struct Nearest {
   using Key = DistanceRank<Real>;
   Real* dist2;
 
+  __device__ bool skips(const Ranges&, int64_t) const { return false; }
   __device__ Key rank(Real distance, int32_t index) const { return nearest_first(distance, index); }
   __device__ void store(int64_t place, const Key& key) const { dist2[place] = distance_in(key); }
 };
@@ -21,7 +22,11 @@ template <class Real>
 struct InBall {
   using Key = Rank<1>;
   Real radius2;
+  int32_t min_size;  // smaller clouds are left to another kernel
 
+  __device__ bool skips(const Ranges& rows, int64_t cloud) const {
+    return min_size > 0 && rows.count(cloud) < min_size;
+  }
   __device__ Key rank(Real distance, int32_t index) const {
     return {{static_cast<uint32_t>(distance < radius2 ? index : kNoPoint)}};
   }

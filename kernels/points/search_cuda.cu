@@ -8,6 +8,11 @@
 namespace myop::kernels::points {
 namespace {
 
+// Queries differ in their time, and a block holds its registers until its slowest is done.
+constexpr int kThreads = 128;
+template <class Real>
+constexpr int kMinBlocks = 32 / sizeof(Real);
+
 // Where there are few queries, a warp scans each slice of a cloud, and another merges what those find.
 template <class Key>
 struct Slices {
@@ -17,20 +22,20 @@ struct Slices {
 };
 
 template <class Real, class Rule>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kThreads)
     search_trees_kernel(SearchArgs<Real> args, Tiles queries, Rule rule,
                         const __grid_constant__ CloudTrees<Real> trees) {
   const Tile tile = queries[global_thread() / kWarpSize];
-  if (tile.is_empty() || !args.takes(tile.cloud)) return;
+  if (tile.is_empty() || rule.skips(args.clouds.rows, tile.cloud)) return;
   Search search(args, rule, tile);
   search.find_results([&] { search.descend(trees); });
 }
 
 template <class Real, class Rule>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kThreads, kMinBlocks<Real>)
     search_slices_kernel(SearchArgs<Real> args, Tiles queries, Rule rule, Slices<typename Rule::Key> slices) {
   const Tile tile = queries[global_thread() / kWarpSize];
-  if (tile.is_empty() || !args.takes(tile.cloud)) return;
+  if (tile.is_empty() || rule.skips(args.clouds.rows, tile.cloud)) return;
   Search search(args, rule, tile);
   const auto scan = [&] { search.scan(blockIdx.y * slices.size, slices.size); };
   if (slices.keys == nullptr) return search.find_results(scan);
@@ -39,10 +44,10 @@ __global__ void __launch_bounds__(kBlockSize)
 }
 
 template <class Real, class Rule>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kThreads)
     merge_slices_kernel(SearchArgs<Real> args, Tiles queries, Rule rule, Slices<typename Rule::Key> slices) {
   const Tile tile = queries[global_thread() / kWarpSize];
-  if (tile.is_empty() || !args.takes(tile.cloud)) return;
+  if (tile.is_empty() || rule.skips(args.clouds.rows, tile.cloud)) return;
   const auto count = static_cast<int32_t>(slices.count * args.k);
   Search search(args, rule, tile);
   search.find_results([&] { search.merge(slices.keys + search.row() * count, count); });
@@ -81,19 +86,19 @@ int32_t slice_count(const SearchArgs<Real>& args) {
 template <class Real, class Rule>
 void search(Cuda cuda, const SearchArgs<Real>& args, Rule rule) {
   const auto queries = Tiles::to_launch(args.queries, 0);
-  const unsigned blocks = queries.blocks(kWarpSize);
+  const unsigned blocks = queries.blocks(kWarpSize, kThreads);
   const int32_t count = slice_count(args);
   Slices<typename Rule::Key> slices{count, ceil_div(static_cast<int32_t>(args.clouds.rows.size), count),
                                     nullptr};
   const int64_t merged = count > 1 ? count * args.k : 0;
   if (has_many_pairs(args) || slices.size + merged > kMaxWarpScan / ceil_div<int64_t>(args.k, kWarpSize)) {
     const CloudTrees<Real> trees = build_trees(cuda, args.clouds);
-    search_trees_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, queries, rule, trees);
+    search_trees_kernel<<<blocks, kThreads, 0, cuda.stream>>>(args, queries, rule, trees);
     return;
   }
   if (count > 1) slices.keys = cuda.workspace.take<typename Rule::Key>(args.queries.total * merged);
-  search_slices_kernel<<<dim3(blocks, count), kBlockSize, 0, cuda.stream>>>(args, queries, rule, slices);
-  if (count > 1) merge_slices_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, queries, rule, slices);
+  search_slices_kernel<<<dim3(blocks, count), kThreads, 0, cuda.stream>>>(args, queries, rule, slices);
+  if (count > 1) merge_slices_kernel<<<blocks, kThreads, 0, cuda.stream>>>(args, queries, rule, slices);
 }
 
 template <class Real>
@@ -161,15 +166,14 @@ void points_in_balls(Backend cuda, const SearchArgs<Real>& args, Real radius2) {
   const int64_t size = args.clouds.rows.size;
   const int64_t max_scanned = args.k <= kWarpSize ? -1 : args.k >= size ? size : args.k / 2 * args.k - 1;
   const bool slices_pay = args.k <= kWarpSize && size > kMaxThreadScan && slice_count(args) > 1;
-  SearchArgs<Real> part = args;
-  if ((size > kMaxWarpScan || has_many_pairs(args) || slices_pay) && size > max_scanned) {
-    if (!args.clouds.rows.offsets || max_scanned < 0) return search(cuda, args, InBall<Real>{radius2});
-    part.min_size = max_scanned + 1;
-    search(cuda, part, InBall<Real>{radius2});
-    part.min_size = 0, part.max_size = max_scanned;
-  }
+  const bool searches = (size > kMaxWarpScan || has_many_pairs(args) || slices_pay) && size > max_scanned;
+  // The clouds of a ragged batch each take their own way.
+  const bool mixed = searches && args.clouds.rows.offsets && max_scanned >= 0;
+  if (searches) search(cuda, args, InBall<Real>{radius2, mixed ? static_cast<int32_t>(max_scanned + 1) : 0});
+  if (searches && !mixed) return;
   const auto queries = Tiles::to_launch(args.queries, kBallsShift);
-  scan_balls_kernel<<<queries.blocks(kWarpSize), kBlockSize, 0, cuda.stream>>>(part, queries, radius2);
+  scan_balls_kernel<<<queries.blocks(kWarpSize), kBlockSize, 0, cuda.stream>>>(
+      args, queries, radius2, static_cast<int32_t>(mixed ? max_scanned : size));
 }
 
 template <class Backend, class Real>

@@ -1,6 +1,7 @@
 // A thread takes one pack of channels of one segment. So that a long segment is not one thread's work, the
 // positions are cut at every multiple of 32, and the pieces of a segment that is cut are merged afterwards.
 #include "kernels/common/cuda/launch.cuh"
+#include "kernels/primitives/find_segments.cuh"
 #include "kernels/primitives/partial.cuh"
 
 namespace myop::kernels::primitives {
@@ -8,10 +9,14 @@ namespace {
 
 constexpr int kPiece = 32;  // positions
 constexpr int kGroup = 32;  // pieces
+constexpr int kInFlight = 8;
+// Segments differ in their length, and a block holds its registers until its longest is done.
+constexpr int kThreads = 64;
 
 template <class T, int kWidth, bool kSelects>
 struct Reduction {
   using State = Partial<T, kWidth, kSelects>;
+  static constexpr int kMinBlocks = 56 / sizeof(Acc<T>);  // which leaves registers for the loads in flight
 
   Segments segments;
   const T* values;
@@ -30,7 +35,6 @@ struct Reduction {
 
   // `start` is the segment's.
   __device__ __forceinline__ State reduce(int64_t start, int64_t begin, int64_t end, int64_t pack) const {
-    constexpr int kInFlight = 8;
     // A row fits the low word of either width. A branch on that would make each load wait for the last.
     const auto* order = static_cast<const int32_t*>(segments.order.data);
     State state;
@@ -46,7 +50,8 @@ struct Reduction {
       Pack<T, kWidth> loaded[kInFlight];
       MYOP_UNROLL
       for (int i = 0; i < kInFlight; ++i)
-        loaded[i] = load_pack_if<kWidth>(rows[i] >= 0, values, (rows[i] * packs.value + pack) * kWidth);
+        loaded[i] = load_pack_if<kWidth, /*kOnce=*/true>(rows[i] >= 0, values,
+                                                         (rows[i] * packs.value + pack) * kWidth);
       MYOP_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         State next{loaded[i], {}, rows[i] >= 0};
@@ -61,8 +66,14 @@ struct Reduction {
 
   __device__ __forceinline__ void merge(State& state, const State* states, int64_t first, int64_t end,
                                         int64_t pack) const {
-#pragma unroll 4
-    for (int64_t i = first; i < end; ++i) state.append(states[i * packs.value + pack]);
+    MYOP_KEEP_LOOP
+    for (; first < end; first += kInFlight) {
+      State loaded[kInFlight];
+      MYOP_UNROLL
+      for (int i = 0; i < kInFlight; ++i) loaded[i] = states[min(first + i, end - 1) * packs.value + pack];
+      MYOP_UNROLL
+      for (int i = 0; i < kInFlight; ++i) state.append(first + i < end ? loaded[i] : State{});
+    }
   }
 
   __device__ __forceinline__ void finish(State state, int64_t segment, int64_t pack) const {
@@ -79,13 +90,18 @@ struct Reduction {
 
 // The pieces come first in the grid, since they must search for their segments.
 template <class Job>
-__global__ void segment_reduce_kernel(const Job job) {
+__global__ void __launch_bounds__(kThreads, Job::kMinBlocks) segment_reduce_kernel(const Job job) {
   const Segments& segments = job.segments;
   const int64_t item = job.packs.divide(global_thread());
   const int64_t pack = global_thread() - item * job.packs.value;
-  if (item >= job.cuts + segments.count) return;
   const bool is_piece = item < job.cuts;
-  const int64_t segment = is_piece ? segments.segment_of((item + 1) * kPiece) : item - job.cuts;
+  int64_t segment = item - job.cuts;
+  if (ballot(is_piece) != 0) {
+    const int64_t owner =
+        warp_find_segment(segments.offsets, segments.count, min(item + 1, job.cuts) * kPiece);
+    if (is_piece) segment = owner;
+  }
+  if (segment >= segments.count) return;
   const int64_t start = segments.begin(segment);
   const int64_t end = segments.begin(segment + 1);
   const int64_t begin = is_piece ? (item + 1) * kPiece : start;
@@ -104,7 +120,7 @@ __global__ void segment_reduce_kernel(const Job job) {
 }
 
 template <class Job>
-__global__ void merge_groups_kernel(const Job job) {
+__global__ void __launch_bounds__(kThreads, 1) merge_groups_kernel(const Job job) {
   const int64_t group = job.packs.divide(global_thread());
   const int64_t first = group * kGroup;
   if (first + kGroup > job.cuts || job.owners[first] < 0 ||
@@ -116,7 +132,7 @@ __global__ void merge_groups_kernel(const Job job) {
 }
 
 template <class Job>
-__global__ void merge_pieces_kernel(const Job job) {
+__global__ void __launch_bounds__(kThreads, 1) merge_pieces_kernel(const Job job) {
   const int64_t cut = job.packs.divide(global_thread());
   const int64_t pack = global_thread() - cut * job.packs.value;
   if (cut >= job.cuts) return;
@@ -153,8 +169,7 @@ void launch_reduce(Cuda cuda, const Segments& segments, const T* values, T* out,
     job.groups = groups > 0 ? job.pieces + job.cuts * job.packs.value : nullptr;
   }
   const auto launch = [&](auto kernel, int64_t items) {
-    if (items > 0)
-      kernel<<<blocks_for(items * job.packs.value, kBlockSize), kBlockSize, 0, cuda.stream>>>(job);
+    if (items > 0) kernel<<<blocks_for(items * job.packs.value, kThreads), kThreads, 0, cuda.stream>>>(job);
   };
   launch(segment_reduce_kernel<Job>, job.cuts + segments.count);
   launch(merge_groups_kernel<Job>, groups);

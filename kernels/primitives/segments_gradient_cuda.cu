@@ -1,4 +1,5 @@
 // The gradient of a reduction or a padding of segments: each position has a share, which goes to its row.
+#include "kernels/primitives/find_segments.cuh"
 #include "kernels/primitives/ordered_scatter.cuh"
 #include "kernels/primitives/segments.h"
 
@@ -12,11 +13,14 @@ struct alignas(16) Place {
   int32_t length;  // of the segment
 };
 
-__device__ __forceinline__ Place place_of(const Segments& segments, int64_t position) {
-  const int64_t segment = segments.segment_of(position);
+__device__ __forceinline__ Place place_of(const Segments& segments, int64_t position, int64_t segment) {
   const int64_t begin = segments.begin(segment);
   return {segment, static_cast<int32_t>(position - begin),
           static_cast<int32_t>(segments.begin(segment + 1) - begin)};
+}
+
+__device__ __forceinline__ Place place_of(const Segments& segments, int64_t position) {
+  return place_of(segments, position, segments.segment_of(position));
 }
 
 // The shares, as the terms of an ordered_scatter.
@@ -60,10 +64,11 @@ struct Claims {
 };
 
 __global__ void claim_rows_kernel(const Segments segments, Claims claims) {
-  const int64_t position = global_thread();
-  if (position >= segments.positions) return;
+  const int64_t position = min(global_thread(), segments.positions - 1);
   Place& claimed = claims.places[segments.row(position)];
-  const Place place = place_of(segments, position);
+  const Place place =
+      place_of(segments, position, warp_find_segment(segments.offsets, segments.count, position));
+  if (global_thread() >= segments.positions) return;
   if (!segments.order || atomicCAS(&claimed.length, 0, place.length) == 0) {
     claimed = place;
   } else {

@@ -27,11 +27,20 @@ bool lie_within(const at::Tensor& tensor, int64_t minimum, int64_t limit) {
   return all_signs >> 63 == 0;
 }
 
-void check_on_cuda(const char* op, const Tensor& tensor, kernels::IndexCheckArgs args) {
+std::string range_message(const char* op, const char* name, int64_t limit, int64_t minimum) {
+  return c10::str(op, ": ", name, " must lie in [", minimum, ", ", limit, ")");
+}
+
+std::string offsets_message(const char* op, const char* name, int64_t total) {
+  return c10::str(op, ": ", name, " must rise from 0 to ", total, " and never fall");
+}
+
+void check_on_cuda(const char* op, const Tensor& tensor, kernels::IndexCheckArgs args,
+                   const kernels::IndexCheckArgs* second = nullptr) {
   Pointers pointers;
   args.values = pointers.indices(tensor);
   args.count = tensor.numel();
-  launch_cuda(op, tensor.device(), [&](auto cuda) { kernels::check_indices(cuda, args); });
+  launch_cuda(op, tensor.device(), [&](auto cuda) { kernels::check_indices(cuda, args, second); });
 }
 
 }  // namespace
@@ -40,9 +49,7 @@ Tensor check_range(const char* op, Argument index, int64_t limit, int64_t minimu
   if (!index.tensor.defined()) return {};
   Tensor tensor = index.tensor.contiguous();
   if (tensor.numel() == 0) return tensor;
-  const auto message = [&] {
-    return c10::str(op, ": ", index.name, " must lie in [", minimum, ", ", limit, ")");
-  };
+  const auto message = [&] { return range_message(op, index.name, limit, minimum); };
   if (tensor.is_cuda()) {
     check_on_cuda(op, tensor, {.message = message().c_str(), .minimum = minimum, .limit = limit});
     return tensor;
@@ -58,9 +65,7 @@ Tensor check_range(const char* op, Argument index, int64_t limit, int64_t minimu
 
 Tensor check_offsets(const char* op, Argument offsets, int64_t total) {
   Tensor tensor = offsets.tensor.contiguous();
-  const auto message = [&] {
-    return c10::str(op, ": ", offsets.name, " must rise from 0 to ", total, " and never fall");
-  };
+  const auto message = [&] { return offsets_message(op, offsets.name, total); };
   if (tensor.is_cuda()) {
     check_on_cuda(op, tensor, {.message = message().c_str(), .limit = total, .offsets = true});
     return tensor;
@@ -72,6 +77,23 @@ Tensor check_offsets(const char* op, Argument offsets, int64_t total) {
                       " at position ", i);
   }
   return tensor;
+}
+
+std::pair<Tensor, Tensor> check_offsets_and_order(const char* op, Argument offsets, Argument order,
+                                                  int64_t rows) {
+  const int64_t total = order.tensor.defined() ? order.tensor.numel() : rows;
+  if (!order.tensor.defined() || !order.tensor.is_cuda())
+    return {check_offsets(op, offsets, total), check_range(op, order, rows)};
+  const Tensor starts = offsets.tensor.contiguous();
+  const Tensor entries = order.tensor.contiguous();
+  const std::string message = range_message(op, order.name, rows, 0);
+  Pointers pointers;
+  const kernels::IndexCheckArgs range{
+      .message = message.c_str(), .values = pointers.indices(entries), .count = total, .limit = rows};
+  check_on_cuda(
+      op, starts,
+      {.message = offsets_message(op, offsets.name, total).c_str(), .limit = total, .offsets = true}, &range);
+  return {starts, entries};
 }
 
 void check_offsets_shape(const Check& check, Argument offsets) {

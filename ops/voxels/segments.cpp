@@ -75,9 +75,8 @@ class Call {
 
  private:
   void check_values() {
-    const int64_t positions = (segments_.order.defined() ? segments_.order : values_).size(0);
-    segments_.offsets = check_offsets(segments_.op, {"offsets", segments_.offsets}, positions);
-    segments_.order = check_range(segments_.op, {"order", segments_.order}, values_.size(0));
+    std::tie(segments_.offsets, segments_.order) = check_offsets_and_order(
+        segments_.op, {"offsets", segments_.offsets}, {"order", segments_.order}, values_.size(0));
   }
 
   const Tensor& values_;

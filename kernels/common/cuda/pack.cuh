@@ -44,10 +44,12 @@ __device__ __forceinline__ Pack<T, kWidth> load_pack(const T* from) {
 }
 
 // Zeros unless `wanted`. Only the load is conditional, so that it needs no branch and several can overlap.
-template <int kWidth, class T, class Index>
+// What is read only once should leave the cache first.
+template <int kWidth, bool kOnce = false, class T, class Index>
 __device__ __forceinline__ Pack<T, kWidth> load_pack_if(bool wanted, const T* array, Index offset) {
   Bits<sizeof(T) * kWidth> bits{};
-  if (wanted) bits = __ldg(reinterpret_cast<const decltype(bits)*>(array + offset));
+  const auto* from = reinterpret_cast<const decltype(bits)*>(array + offset);
+  if (wanted) bits = kOnce ? __ldcs(from) : __ldg(from);
   return unpack<T, kWidth>(bits);
 }
 

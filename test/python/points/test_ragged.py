@@ -87,7 +87,7 @@ def test_small_batches_equal_a_loop_over_the_clouds(device, clouds, k, seed):
 
 BATCHES = {
     "skewed": [0, 1, 70_001, 0, 33, 9000, 2, 1500, 0],
-    "many": [(37 * cloud) % 401 for cloud in range(300)] + [5000],
+    "many": [(37 * cloud) % 401 for cloud in range(300)] + [5000, 513, 1, 513, 1026],
     "even": [2047, 2048, 2049, 4096, 4097, 4097] * 2,
 }
 
