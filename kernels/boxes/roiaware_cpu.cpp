@@ -59,13 +59,14 @@ primitives::Segments list_cells(ThisCpu cpu, const RoiAwareArgs<Real>& args) {
 }  // namespace
 
 template <class Backend, class Real>
-void roiaware_pool(Backend cpu, const RoiAwareArgs<Real>& args, void* out) {
-  primitives::segment_reduce(cpu, list_cells(cpu, args), args.features, out, nullptr);
+void roiaware_pool(Backend backend, const RoiAwareArgs<Real>& args, void* out) {
+  primitives::segment_reduce(backend, list_cells(backend, args), args.features, out, nullptr);
 }
 
 template <class Backend, class Real>
-void roiaware_gradient(Backend cpu, const RoiAwareArgs<Real>& args, const void* grad, void* sums) {
-  primitives::segment_backward(cpu, list_cells(cpu, args), args.features, grad, sums, /*deterministic=*/true);
+void roiaware_gradient(Backend backend, const RoiAwareArgs<Real>& args, const void* grad, void* sums) {
+  primitives::segment_backward(backend, list_cells(backend, args), args.features, grad, sums,
+                               /*deterministic=*/true);
 }
 
 template void roiaware_pool(ThisCpu, const RoiAwareArgs<float>&, void*);

@@ -11,11 +11,13 @@
 namespace myop::kernels::points {
 
 constexpr int kFewNeighbours = 4;
+constexpr int kNearestShift = 7;  // of the queries in a block
 
 // A thread for each query, with its kKept >= k nearest points in registers.
 template <class Real, int kKept>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(1 << kNearestShift)
     scan_nearest_kernel(SearchArgs<Real> args, Tiles queries, Real* dist2) {
+  constexpr int kThreads = 1 << kNearestShift;
   constexpr int kTile = 1024;
   constexpr int kStep = 8;
   __shared__ CloudPoint<Real> tile[kTile];
@@ -40,9 +42,17 @@ __global__ void __launch_bounds__(kBlockSize)
   }
   for (int32_t first = 0; first < length; first += kTile) {
     const int count = min(ceil_div(length - first, kStep) * kStep, kTile);
+    // The loads come first and need no branch, so that they overlap.
+    std::array<Position<Real>, kTile / kThreads> loaded;
+    MYOP_UNROLL
+    for (int i = 0; i < kTile / kThreads; ++i)
+      loaded[i] = position_at(xyz, min(first + i * kThreads + static_cast<int>(threadIdx.x), length - 1));
     __syncthreads();
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
-      tile[i] = CloudPoint<Real>::read(xyz, first + i, length);
+    MYOP_UNROLL
+    for (int i = 0; i < kTile / kThreads; ++i) {
+      const int32_t index = first + i * kThreads + static_cast<int>(threadIdx.x);
+      tile[index - first] = index < length && is_finite(loaded[i]) ? CloudPoint<Real>{loaded[i], index}
+                                                                   : CloudPoint<Real>::none();
     }
     __syncthreads();
     for (int start = 0; start < count; start += kStep) {

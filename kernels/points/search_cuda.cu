@@ -113,12 +113,11 @@ bool suits_threads(const SearchArgs<Real>& args) {
 
 template <class Real>
 void search_in_threads(Cuda cuda, const SearchArgs<Real>& args, Real* dist2) {
-  constexpr int kShift = 7;
-  const auto queries = Tiles::to_launch(args.queries, kShift);
+  const auto queries = Tiles::to_launch(args.queries, kNearestShift);
   const auto kernel = args.k == 1   ? scan_nearest_kernel<Real, 1>
                       : args.k <= 3 ? scan_nearest_kernel<Real, 3>
                                     : scan_nearest_kernel<Real, kFewNeighbours>;
-  kernel<<<blocks_for(queries.count(), 1), 1 << kShift, 0, cuda.stream>>>(args, queries, dist2);
+  kernel<<<blocks_for(queries.count(), 1), 1 << kNearestShift, 0, cuda.stream>>>(args, queries, dist2);
 }
 
 // The queries must repay a sort of their own, and lie close enough together to share leaves.

@@ -14,7 +14,7 @@ Tensor one_way(const Tensor& queries, const Tensor& points, const OptionalTensor
                const OptionalTensor& offsets) {
   const Tensor dist2 = std::get<0>(knn(points, queries, 1, {}, offsets, query_offsets));
   if (offsets.has_value()) {
-    return segment_reduce(dist2, *query_offsets, "mean").squeeze(1).masked_fill(offsets->diff() == 0, 0);
+    return segment_reduce(dist2, *query_offsets, "mean").squeeze(1).masked_fill(offsets->diff().eq(0), 0);
   }
   const Tensor rows = is_flat(points) ? dist2.t() : dist2.squeeze(2);
   const bool is_empty = TORCH_GUARD_OR_FALSE(points.sym_size(-2).sym_eq(0)) ||
@@ -40,8 +40,8 @@ Tensor body(const Tensor& a, const Tensor& b, const OptionalTensor& a_offsets,
   const at::ScalarType type = working_type(a, b);
   const Tensor first = a.to(type);
   const Tensor second = b.to(type);
-  return one_way(first, second, if_defined(a_starts), if_defined(b_starts)) +
-         one_way(second, first, if_defined(b_starts), if_defined(a_starts));
+  return one_way(first, second, if_defined(a_starts), if_defined(b_starts))
+      .add(one_way(second, first, if_defined(b_starts), if_defined(a_starts)));
 }
 
 }  // namespace

@@ -9,24 +9,24 @@ void check_clouds(const Check& check, Argument points) {
   check.countable(points, flat ? 0 : 1, flat ? "points" : "points in a cloud");
 }
 
-void check_beside(const Check& check, Argument other, Argument points) {
-  is_flat(points.tensor) ? check.shape(other, {"M", 3})
-                         : check.shape(other, {{"B", points.tensor.sym_size(0)}, "M", 3});
-  check.floating(other);
-  check.same_device(other, points);
+void check_beside(const Check& check, Argument queries, Argument points) {
+  is_flat(points.tensor) ? check.shape(queries, {"M", 3})
+                         : check.shape(queries, {{"B", points.tensor.sym_size(0)}, "M", 3});
+  check.floating(queries);
+  check.same_device(queries, points);
 }
 
-void check_offsets_pair(const Check& check, Argument offsets, Argument other, Argument points) {
-  TORCH_CHECK(offsets.tensor.defined() == other.tensor.defined(), check.op, ": ", offsets.name, " and ",
-              other.name, " must be given together");
+void check_offsets_pair(const Check& check, Argument offsets, Argument second, Argument points) {
+  TORCH_CHECK(offsets.tensor.defined() == second.tensor.defined(), check.op, ": ", offsets.name, " and ",
+              second.name, " must be given together");
   if (!offsets.tensor.defined()) return;
   TORCH_CHECK(is_flat(points.tensor), check.op, ": with offsets, ", points.name, " must be [N, 3], got ",
               points.tensor.sym_sizes());
   check_offsets_shape(check, offsets);
   check.same_device(offsets, points);
-  check.shape(other, {{"B + 1", offsets.tensor.sym_size(0)}});
-  check.index(other);
-  check.same_device(other, points);
+  check.shape(second, {{"B + 1", offsets.tensor.sym_size(0)}});
+  check.index(second);
+  check.same_device(second, points);
 }
 
 CloudArguments::CloudArguments(const char* op, const Tensor& points, const OptionalTensor& lengths,

@@ -19,10 +19,10 @@ inline Tensor without_batch(const Tensor& gradient) {
 }
 
 void check_clouds(const Check& check, Argument points);
-// That `other` has the same form, with any number of points.
-void check_beside(const Check& check, Argument other, Argument points);
+// That the queries have the same form, with any number of points.
+void check_beside(const Check& check, Argument queries, Argument points);
 // That there are neither or both, for as many clouds, and then that the points are flat.
-void check_offsets_pair(const Check& check, Argument offsets, Argument other, Argument points);
+void check_offsets_pair(const Check& check, Argument offsets, Argument second, Argument points);
 
 // Some clouds, and the rows of a result that belong to each: its queries or its samples.
 class CloudArguments {
