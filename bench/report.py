@@ -14,7 +14,7 @@ PAGE = ROOT / "docs" / "guides" / "performance.md"
 # The chart leaves out the rows that vary another, or whose baseline does another job.
 LEFT_OUT = re.compile(
     r"D = |on pairs|stage [15]|bfloat16, NCHW|float32, NHWC|stride|groups|depthconv 3 |avg_pool"
-    r"|8,192|uneven|float32, scattered|sparse_conv"
+    r"|8,192|uneven|float32, scattered|sparse_conv|chamfer_distance 1 |mean of"
 )
 CHART = ROOT / "docs" / "images" / "speedup.png"
 TEXT_COLUMNS = ("Work", "Step", "Fastest baseline, ms")
