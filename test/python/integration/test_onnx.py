@@ -16,6 +16,9 @@ from operators import TABLE, for_rows
 onnxruntime = pytest.importorskip("onnxruntime", reason="needs onnxruntime, from the test extra")
 pytest.importorskip("onnxscript", reason="needs onnxscript, from the test extra")
 
+# These call an operator that ONNX does not take.
+REFUSED_MODELS = (models.RadianceField, models.BoxRefiner, models.SparseUNet)
+
 
 def to_onnx(module, inputs, **options):
     """As a function from tensors to a tuple of them."""
@@ -105,13 +108,20 @@ def test_row_is_refused(row):
 
 
 @pytest.mark.slow
-@models.for_models(lambda kind: kind not in (models.RadianceField, models.BoxRefiner))
+@models.for_models(lambda kind: kind not in REFUSED_MODELS)
 def test_model(kind):
     model = kind().eval()
     run = to_onnx(model, kind.inputs(models.SIZE), dynamic_shapes=models.dynamic_shapes(kind))
     for size in models.OTHER_SIZES:
         inputs = kind.inputs(size)
         assert_same(run(*inputs), model(*inputs))
+
+
+@pytest.mark.slow
+@models.for_models(lambda kind: kind in REFUSED_MODELS)
+def test_model_is_refused(kind):
+    with pytest.raises(torch.onnx.OnnxExporterError, match=r"myop::\w+ cannot be exported to ONNX"):
+        to_onnx(kind().eval(), kind.inputs(models.SIZE), dynamic_shapes=models.dynamic_shapes(kind))
 
 
 @pytest.mark.slow
