@@ -1,6 +1,6 @@
 """Rows for depthconv and depth_avg_pool. Backward means the gradients to the input and the weights."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,10 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 import myop
-from bench.rows import Row, compiled, every_gradient, forward, scaled, scaled_batch
+from bench.rows import Function, Row, both_steps, compiled, scaled, scaled_batch, tf32_matmuls
 from myop import reference
-
-Function = Callable[..., Tensor]
 
 # Of the type and the format.
 SETTINGS = {
@@ -80,20 +78,6 @@ def _features(shape: tuple[int, ...], setting: str, device: torch.device) -> Ten
     return torch.randn(shape, device=device).to(dtype, memory_format=memory_format)
 
 
-def _both_steps(
-    work: str, ours: Function, theirs: dict[str, Function], limit: Function, inputs: list[Tensor]
-) -> Iterator[Row]:
-    grad = torch.randn_like(limit(*inputs))
-    one_pass = sum(tensor.nbytes for tensor in inputs) + grad.nbytes
-    for step, passes in [("forward", 1), ("forward + backward", 3)]:
-        ours_step, limit_step, *baselines = (
-            forward(function, *inputs) if passes == 1 else every_gradient(function, inputs, grad)
-            for function in (ours, limit, *theirs.values())
-        )
-        others = dict(zip(theirs, baselines, strict=True))
-        yield Row(work, step, ours_step, others, passes * one_pass, tolerance=2e-3, limit=limit_step)
-
-
 def _convolution_rows(layer: Layer, setting: str, device: torch.device, scale: float) -> Iterator[Row]:
     batch, rest = scaled_batch(BATCH, scale)
     layer = replace(layer, side=scaled(layer.side, rest**0.5))
@@ -101,12 +85,12 @@ def _convolution_rows(layer: Layer, setting: str, device: torch.device, scale: f
     weight = _features((layer.outputs, layer.inputs // layer.groups, 3, 3), setting, device) / 32
     depth = torch.rand(batch, 1, layer.side, layer.side, device=device)
     options = (None, layer.stride, layer.dilation, layer.dilation, layer.groups)
-    yield from _both_steps(
+    yield from both_steps(
         f"depthconv {layer}, {setting}",
         lambda input, weight: myop.depthconv(input, depth, weight, *options),
         {"compiled": compiled(_shifted_views(depth, layer))},
-        lambda input, weight: functional.conv2d(input, weight, *options),
         [input, weight],
+        limit=lambda input, weight: functional.conv2d(input, weight, *options),
     )
 
 
@@ -118,26 +102,23 @@ def _pooling_rows(setting: str, device: torch.device, scale: float) -> Iterator[
     def plain(input: Tensor) -> Tensor:
         return reference.depth_avg_pool(input, depth, 3, 1, 1)
 
-    yield from _both_steps(
+    yield from both_steps(
         f"depth_avg_pool 512 at {side}^2, {setting}",
         lambda input: myop.depth_avg_pool(input, depth, 3, 1, 1),
         {"compiled": compiled(plain)} if device.type == "cuda" else {"eager": plain},
-        lambda input: functional.avg_pool2d(input, 3, 1, 1),
         [_features((batch, 512, side, side), setting, device)],
+        limit=lambda input: functional.avg_pool2d(input, 3, 1, 1),
     )
 
 
 def rows(device: torch.device, scale: float) -> Iterator[Row]:
-    # The baseline's matmul gets TF32 too, as convolutions do by default.
-    before = torch.backends.cuda.matmul.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = True
-    usual, rest = list(SETTINGS)[:2], list(SETTINGS)[2:]
-    for setting in usual:
-        for layer in VGG:
-            yield from _convolution_rows(layer, setting, device, scale)
-        yield from _pooling_rows(setting, device, scale)
-    for setting in rest:
-        yield from _convolution_rows(VGG[0], setting, device, scale)
-    for layer in OTHERS:
-        yield from _convolution_rows(layer, usual[0], device, scale)
-    torch.backends.cuda.matmul.allow_tf32 = before
+    with tf32_matmuls():
+        usual, rest = list(SETTINGS)[:2], list(SETTINGS)[2:]
+        for setting in usual:
+            for layer in VGG:
+                yield from _convolution_rows(layer, setting, device, scale)
+            yield from _pooling_rows(setting, device, scale)
+        for setting in rest:
+            yield from _convolution_rows(VGG[0], setting, device, scale)
+        for layer in OTHERS:
+            yield from _convolution_rows(layer, usual[0], device, scale)

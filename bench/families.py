@@ -7,6 +7,7 @@ import torch
 from bench import (
     attention,
     boxes,
+    deform,
     depth,
     detectors,
     hash_grid,
@@ -29,6 +30,7 @@ FAMILIES: dict[str, Family] = {
     "points": points.rows,
     "detectors": detectors.rows,
     "depth": depth.rows,
+    "deform": deform.rows,
     "hash_grid": hash_grid.rows,
     "interpolate": interpolate.rows,
     "pointwise": pointwise.rows,

@@ -1,6 +1,7 @@
 """What a benchmark row is, and how one is checked and measured."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from bench import timing
 
 Step = Callable[[], Tensor]
+Function = Callable[..., Tensor]
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,46 @@ def forward_backward(function: Callable[..., Tensor], inputs: Sequence[Tensor], 
 
 
 def every_gradient(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> Step:
-    """A step that computes the gradients to all inputs, and returns the first."""
+    """A step that computes the gradients to all inputs that it uses, and returns the first."""
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-    return lambda: torch.autograd.grad(function(*leaves), leaves, grad)[0]
+    return lambda: torch.autograd.grad(function(*leaves), leaves, grad, allow_unused=True)[0]
+
+
+def both_steps(
+    work: str,
+    ours: Function,
+    theirs: dict[str, Function],
+    inputs: Sequence[Tensor],
+    limit: Function | None = None,
+    expected: Function | None = None,
+) -> Iterator[Row]:
+    """A row for the forward pass, and one with every gradient, for functions that may use TF32."""
+    grad = torch.randn_like(ours(*inputs))
+    one_pass = sum(tensor.nbytes for tensor in inputs) + grad.nbytes
+
+    def step_of(function: Function, passes: int) -> Step:
+        return forward(function, *inputs) if passes == 1 else every_gradient(function, inputs, grad)
+
+    for step, passes in [("forward", 1), ("forward + backward", 3)]:
+        yield Row(
+            work,
+            step,
+            step_of(ours, passes),
+            {name: step_of(function, passes) for name, function in theirs.items()},
+            passes * one_pass,
+            expected=None if expected is None else step_of(expected, passes),
+            tolerance=2e-3,
+            limit=None if limit is None else step_of(limit, passes),
+        )
+
+
+@contextlib.contextmanager
+def tf32_matmuls() -> Iterator[None]:
+    """For a baseline's matmul, since convolutions get TF32 by default."""
+    before = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = True
+    yield
+    torch.backends.cuda.matmul.allow_tf32 = before
 
 
 def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -73,6 +73,18 @@ MYOP_API at::Tensor depth_avg_pool(const at::Tensor& input, const at::Tensor& de
                                    at::IntArrayRef kernel_size, at::IntArrayRef stride = 1,
                                    at::IntArrayRef padding = 0, double alpha = 1.);
 
+/// conv2d of input [B, C, H, W], in which each tap is moved by offset [B, 2 G kH kW, H', W'], as (y, x) in
+/// pixels, and scaled by mask [B, G kH kW, H', W']. These are the arguments and values of torchvision's.
+MYOP_API at::Tensor deform_conv2d(const at::Tensor& input, const at::Tensor& offset, const at::Tensor& weight,
+                                  const std::optional<at::Tensor>& bias = {}, at::IntArrayRef stride = 1,
+                                  at::IntArrayRef padding = 0, at::IntArrayRef dilation = 1,
+                                  const std::optional<at::Tensor>& mask = {});
+
+/// Sums bilinear samples of value [B, S, H, D], which holds levels of shapes [L, 2], into [B, Q, H * D].
+/// locations [B, Q, H, L, P, 2] are (x, y) from 0 to 1, and weights is [B, Q, H, L, P].
+MYOP_API at::Tensor deform_attention(const at::Tensor& value, const at::Tensor& shapes,
+                                     const at::Tensor& locations, const at::Tensor& weights);
+
 /// Groups points xyz [N, 3] by batch [N] and window. Returns `order` [N] and `offsets` [N + 1], padded with
 /// N.
 MYOP_API std::tuple<at::Tensor, at::Tensor> window_partition(const at::Tensor& xyz,

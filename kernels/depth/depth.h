@@ -61,10 +61,6 @@ void convolve_tiles(Backend, const ConvolveArgs& args);
 template <class Backend>
 void weight_gradient_of_tiles(Backend, const WeightGradientArgs& args);
 
-// Adds each channel of the target to sums [partials, channels]. On the CPU only.
-template <class Backend>
-void sum_channels(Backend, const WeightGradientArgs& args);
-
 // Writes similarity * source as [targets, groups, taps, inputs].
 void im2col(Cuda, const Pass& pass, void* columns);
 

@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(kBlockSize)
     sum_products(const __grid_constant__ WeightGradientArgs args, const __grid_constant__ Tiling tiling,
                  bool channels_last) {
   using A = Acc<T>;
-  constexpr int kBatch = V::kBatch - 1;
+  constexpr int kBatch = kTapBatch<V> - 1;
   const Pass& pass = args.pass;
   const int64_t taps = pass.geometry.taps();
   const int vectors = tiling.own_vectors();

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/common/cuda/launch.cuh"
-#include "kernels/common/cuda/pack.cuh"
+#include "kernels/common/cuda/vectors.cuh"
 #include "kernels/depth/depth.h"
 #include "kernels/depth/entries_math.h"
 
@@ -15,37 +15,9 @@ struct alignas(16) CachedEntry {
   A factor;        // 1 without an entry, as pooling counts the padding
 };
 
-// kSize consecutive channels of a pixel. Unless kStrided, they are adjacent and aligned.
-template <class T, int kSize, bool kStrided>
-struct Vectors {
-  static constexpr int kWidth = kSize;
-  using Values = Pack<T, kWidth>;
-
-  // Taps whose loads are in flight together.
-  static constexpr int kBatch = kStrided ? 3 : 5;
-
-  // Zeros for an offset of -1.
-  __device__ __forceinline__ static Values load(const T* plane, int64_t offset, int64_t channel_stride) {
-    if constexpr (kStrided) {
-      const T* first = plane + offset;
-      Values values;
-      MYOP_UNROLL
-      for (int i = 0; i < kWidth; ++i) values[i] = load_pack_if<1>(offset >= 0, first, i * channel_stride)[0];
-      return values;
-    } else {
-      return load_pack_if<kWidth>(offset >= 0, plane, offset);
-    }
-  }
-
-  __device__ __forceinline__ static void store(T* first, int64_t channel_stride, const Values& values) {
-    if constexpr (kStrided) {
-      MYOP_UNROLL
-      for (int i = 0; i < kWidth; ++i) first[i * channel_stride] = cast<T>(values[i]);
-    } else {
-      store_pack(first, values);
-    }
-  }
-};
+// Taps whose loads are in flight together.
+template <class V>
+constexpr int kTapBatch = V::kIsStrided ? 3 : 5;
 
 // What a block's shared memory holds. The entries of a kernel that is larger still are worked out at each
 // use.
@@ -175,16 +147,16 @@ class BlockEntries {
     using Index = std::conditional_t<kAlwaysCached, int, int64_t>;
     const auto taps = static_cast<Index>(pass_.geometry.taps());
 #pragma unroll 1
-    for (Index first = 0; first < taps; first += V::kBatch) {
-      CachedEntry<A> entries[V::kBatch];
-      typename V::Values values[V::kBatch];
+    for (Index first = 0; first < taps; first += kTapBatch<V>) {
+      CachedEntry<A> entries[kTapBatch<V>];
+      typename V::Values values[kTapBatch<V>];
       MYOP_UNROLL
-      for (int i = 0; i < V::kBatch; ++i) {
+      for (int i = 0; i < kTapBatch<V>; ++i) {
         entries[i] = first + i < taps ? at(pixel, first + i) : CachedEntry<A>{-1, 0};
         values[i] = V::load(plane, entries[i].offset, pass_.source.channel_stride);
       }
       MYOP_UNROLL
-      for (int i = 0; i < V::kBatch; ++i) {
+      for (int i = 0; i < kTapBatch<V>; ++i) {
         if (first + i < taps) body(first + i, entries[i].factor, values[i]);
       }
     }

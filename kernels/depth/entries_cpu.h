@@ -223,10 +223,5 @@ class TileEntries {
   int64_t pixels_ = 0;
 };
 
-template <class A>
-MYOP_INLINE A sum_of_lanes(const Vec<A>& vector) {
-  return fold_lanes<Vec<A>::size()>(std::array{vector})[0];
-}
-
 }  // namespace CPU_CAPABILITY
 }  // namespace myop::kernels::depth

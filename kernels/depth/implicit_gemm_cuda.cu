@@ -1,7 +1,8 @@
 // depthconv on tensor cores: its gather policy, and parts that bound the workspace.
 #include <numbers>
 
-#include "kernels/depth/channels_last.cuh"
+#include "kernels/conv/channels_last.h"
+#include "kernels/depth/depth.h"
 #include "kernels/depth/entries_math.h"
 #include "kernels/gemm/implicit_gemm.cuh"
 #include "kernels/gemm/wgrad.cuh"
@@ -92,12 +93,20 @@ class Parts {
       gemm::Problem problem = whole_;
       problem.rows = targets.pixels();
       problem.source = in_place_ ? pass_.source.channel<gemm::Vector>(0) + targets.first_image * image_vectors
-                                 : to_channels_last(cuda, pass_, sources, whole_.group_vectors());
+                                 : staged(cuda, sources);
       body(problem, DepthGather(part, pass_.target, sources));
     });
   }
 
  private:
+  const gemm::Vector* staged(Cuda cuda, const Box& box) const {
+    const auto [groups, inputs, outputs] = pass_.channels;
+    auto* rows = cuda.workspace.take<gemm::Vector>(box.pixels() * groups * whole_.group_vectors());
+    conv::to_channels_last(cuda, {pass_.dtype, groups, inputs, pass_.source, box}, whole_.group_vectors(),
+                           rows);
+    return rows;
+  }
+
   const Pass& pass_;
   gemm::Problem whole_;
   Box image_;  // one of the source's

@@ -26,13 +26,8 @@ class TileGather {
     const Image& target = pass_.target;
     const T* bias = bias_ == nullptr ? nullptr : bias_ + first;
     if (is_channels_last(pass_)) {
-      for (int64_t pixel = 0; pixel < rows(); ++pixel) {
-        T* to = target.channel<T>(first) + entries_.target(pixel);
-        AnyRow<T>{outputs}.for_each_lanes([&](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
-          const auto sum = lanes.load(acc[pixel] + c);
-          lanes.store(to + c, bias == nullptr ? sum : sum + lanes.load(bias + c));
-        });
-      }
+      for (int64_t pixel = 0; pixel < rows(); ++pixel)
+        gemm::store_with_bias(target.channel<T>(first) + entries_.target(pixel), acc[pixel], bias, outputs);
       return;
     }
     for (int64_t output = 0; output < outputs; ++output) {

@@ -65,5 +65,8 @@ struct PackedWeights {
 
 // In the workspace. They serve the problem, and any other that differs only in its arrays and by fewer rows.
 PackedWeights pack_weights(Cuda cuda, const Problem& problem, const Weights& weights);
+// For a kernel that chooses its own tiles.
+PackedWeights pack_weights(Cuda cuda, const Problem& problem, const Weights& weights, int columns,
+                           int splits);
 
 }  // namespace myop::kernels::gemm

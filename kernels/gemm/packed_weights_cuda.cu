@@ -78,16 +78,21 @@ TensorCores tensor_cores(Cuda) {
 }
 
 PackedWeights pack_weights(Cuda cuda, const Problem& problem, const Weights& weights) {
-  const int64_t groups = problem.channels.groups;
-  const int64_t row_tiles = ceil_div<int64_t>(problem.rows, kTileRows) * groups;
+  const int64_t row_tiles = ceil_div<int64_t>(problem.rows, kTileRows) * problem.channels.groups;
   const int columns = choose_columns(cuda, problem, row_tiles);
+  const int64_t tiles = row_tiles * ceil_div<int64_t>(problem.channels.outputs, columns);
+  return pack_weights(cuda, problem, weights, columns,
+                      columns == kSplitKColumns ? choose_splits(KOrder(problem), tiles) : 1);
+}
+
+PackedWeights pack_weights(Cuda cuda, const Problem& problem, const Weights& weights, int columns,
+                           int splits) {
+  const int64_t groups = problem.channels.groups;
   PackedWeights packed{KOrder(problem),
                        columns,
                        static_cast<int>(ceil_div<int64_t>(problem.channels.outputs, columns)),
                        {.splits = 1}};
   const int group_size = packed.column_tiles * columns;
-  const int splits =
-      columns == kSplitKColumns ? choose_splits(packed.order, row_tiles * packed.column_tiles) : 1;
   if (splits > 1)
     packed.split_k = {nullptr, splits, group_size, static_cast<int>(groups) * group_size,
                       static_cast<int>(problem.rows)};

@@ -52,6 +52,15 @@ struct Blocks {
   int64_t size_of(int64_t block) const { return std::min(size, items - first(block)); }
 };
 
+// The epilogue of one row in channels-last. `bias` may be null.
+template <class T>
+MYOP_INLINE void store_with_bias(T* to, const Acc<T>* sums, const T* bias, int64_t outputs) {
+  AnyRow<T>{outputs}.for_each_lanes([&](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
+    const auto sum = lanes.load(sums + c);
+    lanes.store(to + c, bias == nullptr ? sum : sum + lanes.load(bias + c));
+  });
+}
+
 template <class T>
 class TiledGemm {
   using A = Acc<T>;
@@ -80,7 +89,7 @@ class TiledGemm {
     });
   }
 
-  // Split-K: each of the partials [splits, groups, outputs, taps, inputs] is set from a share of the rows.
+  // Split-K: each of the partials [splits, groups, outputs, taps, inputs] gains that of a share of the rows.
   template <class MakeGather>
   void weight_gradient(A* partials, int64_t splits, const MakeGather& make_gather) const {
     parallel_queue(splits * problem_.channels.groups * outputs_.count * inputs_.count, work(),
@@ -220,8 +229,9 @@ class TiledGemm {
     for (int64_t output = 0; output < height; ++output) {
       const int64_t row = (split * channels.groups + group) * channels.outputs + first_output + output;
       for (int64_t tap = 0; tap < problem_.taps; ++tap) {
-        std::copy_n((channels_last ? acc : transposed)[output] + tap * width, width,
-                    partials + (row * problem_.taps + tap) * channels.inputs + first_input);
+        const A* sums = (channels_last ? acc : transposed)[output] + tap * width;
+        A* to = partials + (row * problem_.taps + tap) * channels.inputs + first_input;
+        for (int64_t input = 0; input < width; ++input) to[input] += sums[input];
       }
     }
   }

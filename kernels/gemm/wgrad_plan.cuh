@@ -48,7 +48,9 @@ struct Partials {
   bool started = false;  // until then the sums are uninitialised
 };
 
-// From the workspace, as many as keep the device busy with a problem of this size.
+// As many as keep the device busy with a problem of this size.
+int64_t choose_splits(const Problem& problem);
+// That many, from the workspace.
 Partials take_partials(Cuda cuda, const Problem& problem);
 
 // Sets `gradient` to their sum, in the problem's type.

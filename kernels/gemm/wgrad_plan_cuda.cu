@@ -42,7 +42,7 @@ int64_t Plan::tile_bytes_per_row(const Problem& problem) const {
   return problem.channels.groups * column_tiles * columns * (sizeof(Vector) / vector_size(problem.dtype));
 }
 
-Partials take_partials(Cuda cuda, const Problem& problem) {
+int64_t choose_splits(const Problem& problem) {
   constexpr int64_t kMaxSums = 16 << 20;
   // Starting a block and reducing its sums take about as long as this many steps.
   constexpr int64_t kOverhead = 24;
@@ -57,7 +57,12 @@ Partials take_partials(Cuda cuda, const Problem& problem) {
   for (int64_t splits = 2; splits <= max_splits; ++splits) {
     if (cost(splits) < cost(best)) best = splits;
   }
-  return {cuda.workspace.take<float>(best * weight_count(problem)), best};
+  return best;
+}
+
+Partials take_partials(Cuda cuda, const Problem& problem) {
+  const int64_t splits = choose_splits(problem);
+  return {cuda.workspace.take<float>(splits * weight_count(problem)), splits};
 }
 
 void reduce(Cuda cuda, const Problem& problem, const Partials& partials, const Weights& gradient) {

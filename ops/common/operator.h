@@ -82,6 +82,17 @@ bool any_tensor(const Test& test, const Args&... args) {
   return (holds(args) || ...);
 }
 
+// Raises inside a transform of torch.func, as a C++ autograd function would, but with the operator's name.
+inline void refuse_torch_func(const char* op) {
+  const auto& transforms = at::functorch::functorchTLSAccessor();
+  try {
+    if (transforms) transforms->checkSupportsCppAutogradFunction();
+  } catch (const c10::Error&) {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, op,
+                                " has no derivative under torch.func. Use torch.autograd instead.");
+  }
+}
+
 // What the sizes of the results follow from. Only Python can register a Meta kernel for the second kind.
 enum class Sizes { kFromArguments, kFromData };
 
@@ -212,6 +223,7 @@ struct Operator<kQualifiedName, Result(Args...)> {
     // Function::apply builds a graph node even if nothing needs one, which would double a small call's time.
     if (at::GradMode::is_enabled() &&
         any_tensor([](const Tensor& tensor) { return tensor.requires_grad(); }, args...)) {
+      if constexpr (std::is_base_of_v<Gradient<Function>, Function>) refuse_torch_func(kName);
       return as_result(Function::apply(args...));
     }
     return call_below_autograd(args...);

@@ -32,4 +32,11 @@ inline kernels::gemm::TensorCores tensor_cores(const char* op, at::Device device
   return cores;
 }
 
+// Whether torch refuses float32 results from a matmul of this 16-bit type.
+inline bool needs_wide_factors(const char* op, const at::Tensor& factor) {
+  if (factor.scalar_type() == at::kHalf) return at::globalContext().allowFP16AccumulationCuBLAS();
+  return factor.scalar_type() == at::kBFloat16 &&
+         tensor_cores(op, factor.device()) == kernels::gemm::TensorCores::kNone;
+}
+
 }  // namespace myop

@@ -3,16 +3,9 @@
 #include <algorithm>
 
 namespace myop::conv {
-namespace {
 
 using kernels::conv::kMaxCoordinate;
 using kernels::conv::Range;
-
-bool holds(const c10::SymBool& condition) {
-  return condition.expect_true(__FILE__, __LINE__);
-}
-
-}  // namespace
 
 Pair checked_pair(const Check& check, const char* name, at::IntArrayRef values, int64_t minimum) {
   TORCH_CHECK(values.size() == 1 || values.size() == 2, check.op, ": ", name,
@@ -22,6 +15,28 @@ Pair checked_pair(const Check& check, const char* name, at::IntArrayRef values, 
                 minimum, " and below 2^30, got ", values);
   }
   return {values.front(), values.back()};
+}
+
+Options checked_options(const Check& check, const Tensor& input, const Tensor& weight, at::IntArrayRef stride,
+                        at::IntArrayRef padding, at::IntArrayRef dilation) {
+  check.shape({"input", input}, {"B", "C", "H", "W"});
+  check.shape({"weight", weight}, {"O", "C / groups", "kH", "kW"});
+  for (const c10::SymInt& size : weight.sym_sizes())
+    TORCH_CHECK(holds(size.sym_gt(0)), check.op, ": weight must not be empty, got ", weight.sym_sizes());
+  check.floating({"input", input});
+  check.same_dtype({"weight", weight}, {"input", input});
+  check.same_device({"weight", weight}, {"input", input});
+  return {.kernel = {weight.sym_size(2), weight.sym_size(3)},
+          .stride = checked_pair(check, "stride", stride, 1),
+          .padding = checked_pair(check, "padding", padding, 0),
+          .dilation = checked_pair(check, "dilation", dilation, 1)};
+}
+
+void check_bias(const Check& check, const Tensor& bias, const Tensor& input, const Tensor& weight) {
+  if (!bias.defined()) return;
+  check.shape({"bias", bias}, {{"O", weight.sym_size(0)}});
+  check.same_dtype({"bias", bias}, {"input", input});
+  check.same_device({"bias", bias}, {"input", input});
 }
 
 Sizes4 checked_result_sizes(const Check& check, const Tensor& input, const Options& options,

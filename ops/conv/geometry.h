@@ -17,6 +17,10 @@ using kernels::conv::Image;
 using Pair = std::array<int64_t, 2>;
 using Sizes4 = std::array<c10::SymInt, 4>;
 
+inline bool holds(const c10::SymBool& condition) {
+  return condition.expect_true(__FILE__, __LINE__);
+}
+
 // An int[2] argument, in which one number stands for both axes.
 Pair checked_pair(const Check& check, const char* name, at::IntArrayRef values, int64_t minimum);
 
@@ -27,6 +31,12 @@ struct Options {
   Pair dilation;
   bool pooling;
 };
+
+// Checks all of a convolution's input and weight but their channels.
+Options checked_options(const Check& check, const Tensor& input, const Tensor& weight, at::IntArrayRef stride,
+                        at::IntArrayRef padding, at::IntArrayRef dilation);
+// An undefined one passes.
+void check_bias(const Check& check, const Tensor& bias, const Tensor& input, const Tensor& weight);
 
 // Checks that a window fits in input [B, C, H, W]. Returns the sizes of a result with `channels`.
 Sizes4 checked_result_sizes(const Check& check, const Tensor& input, const Options& options,
@@ -47,6 +57,10 @@ kernels::conv::Geometry fprop_geometry(const Tensor& input, const Options& optio
 // How many pixels may be in a part of a pass whose buffers take `bytes_per_pixel`.
 int64_t affordable_pixels(int64_t bytes_per_pixel, at::Device device);
 
+inline Box all_pixels(const Tensor& tensor) {
+  return {0, tensor.size(0), {0, static_cast<int>(tensor.size(2))}, {0, static_cast<int>(tensor.size(3))}};
+}
+
 Image image_of(const Tensor& tensor);
 // For a tensor that holds only that box.
 Image image_of(const Tensor& part, const Box& box);
@@ -54,5 +68,8 @@ Tensor view_of(const Tensor& tensor, const Box& box);
 
 // `filter` is [groups, outputs, inputs, tap rows, tap columns].
 kernels::gemm::Weights weights_of(const Tensor& filter);
+inline kernels::gemm::Channels channels_of(const Tensor& filter) {
+  return {.groups = filter.size(0), .inputs = filter.size(2), .outputs = filter.size(1)};
+}
 
 }  // namespace myop::conv

@@ -1,7 +1,5 @@
 #include "ops/depth/convolution.h"
 
-#include <ATen/ops/sum.h>
-
 #include <algorithm>
 
 #include "ops/common/partials.h"
@@ -60,13 +58,9 @@ Path choose_path(const Pass& pass, Result result, at::Device device) {
   return channels.outputs <= max_narrow_outputs ? Path::kImplicitGemm : Path::kIm2col;
 }
 
-Channels channels_of(const Tensor& filter) {
-  return {.groups = filter.size(0), .inputs = filter.size(2), .outputs = filter.size(1)};
-}
-
 void run_pass(const Geometry& geometry, const Tensor& source, const Tensor& filter, const Tensor& bias,
               const Tensor& target) {
-  const Pass pass = make_pass(geometry, channels_of(filter), source, target);
+  const Pass pass = make_pass(geometry, conv::channels_of(filter), source, target);
   const kernels::depth::ConvolveArgs args{pass, conv::weights_of(filter), data_or_null(bias)};
   switch (choose_path(pass, Result::kFeatures, source.device())) {
     case Path::kDepthwise: {
@@ -135,7 +129,7 @@ void input_gradient(const Layer& layer, const Tensor& grad, const Tensor& grad_i
 
 void weight_gradient(const Layer& layer, const Tensor& input, const Tensor& grad, const Tensor& grad_weight) {
   const at::Device device = input.device();
-  const Pass pass = make_pass(layer.fprop, channels_of(layer.filter), input, grad);
+  const Pass pass = make_pass(layer.fprop, conv::channels_of(layer.filter), input, grad);
   const int64_t elements = grad_weight.numel();
   const auto options = input.options().dtype(accumulator_type(input));
   const Path path = choose_path(pass, Result::kWeights, device);
@@ -167,20 +161,6 @@ void weight_gradient(const Layer& layer, const Tensor& input, const Tensor& grad
   }
   const Tensor by_tap = grad_weight.permute({0, 2, 3, 1});
   by_tap.copy_(sums.reshape(by_tap.sizes()));
-}
-
-void bias_gradient(const Layer& layer, const Tensor& grad, Tensor grad_bias) {
-  if (grad.is_cuda()) {
-    at::sum_out(grad_bias, grad, {0, 2, 3});
-    return;
-  }
-  // On the CPU, at::sum's order of additions follows the threads.
-  const Pass pass = make_pass(layer.fprop, channels_of(layer.filter), grad, grad);
-  const Tensor partials = new_partials(partials_for(pass, grad_bias.numel(), grad.device()), grad_bias);
-  launch_cpu([&](auto cpu) {
-    kernels::depth::sum_channels(cpu, {pass, partials.mutable_data_ptr(), partials.size(0)});
-  });
-  sum_partials(partials, grad_bias);
 }
 
 }  // namespace myop::depth

@@ -18,7 +18,6 @@ void convolve(const Layer& layer, const Tensor& input, const Tensor& bias, const
 
 void input_gradient(const Layer& layer, const Tensor& grad, const Tensor& grad_input);
 void weight_gradient(const Layer& layer, const Tensor& input, const Tensor& grad, const Tensor& grad_weight);
-void bias_gradient(const Layer& layer, const Tensor& grad, Tensor grad_bias);
 
 // A depthwise filter as [taps, channels].
 Tensor channel_weights(const Tensor& filter);

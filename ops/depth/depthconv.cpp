@@ -1,4 +1,5 @@
 #include "ops/common/operator.h"
+#include "ops/conv/bias.h"
 #include "ops/depth/depth_gradient.h"
 #include "ops/myop.h"
 
@@ -21,25 +22,15 @@ constexpr Check kCheck{Depthconv::kName};
 Checked check_arguments(const Tensor& input, const Tensor& depth, const Tensor& weight,
                         at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation,
                         int64_t groups, double alpha) {
-  const auto holds = [](const c10::SymBool& condition) { return condition.expect_true(__FILE__, __LINE__); };
-  kCheck.shape({"input", input}, {"B", "C", "H", "W"});
-  kCheck.shape({"weight", weight}, {"O", "C / groups", "kH", "kW"});
+  const conv::Options options = conv::checked_options(kCheck, input, weight, stride, padding, dilation);
   TORCH_CHECK(groups > 0, kCheck.op, ": groups must be positive, got ", groups);
-  for (const c10::SymInt& size : weight.sym_sizes())
-    TORCH_CHECK(holds(size.sym_gt(0)), kCheck.op, ": weight must not be empty, got ", weight.sym_sizes());
-  TORCH_CHECK(holds((weight.sym_size(0) % groups).sym_eq(0)), kCheck.op, ": groups must divide weight's ",
-              weight.sym_size(0), " output channels, got ", groups);
-  TORCH_CHECK(holds(input.sym_size(1).sym_eq(weight.sym_size(1) * groups)), kCheck.op, ": input must have ",
-              weight.sym_size(1) * groups, " channels for weight ", weight.sym_sizes(),
+  TORCH_CHECK(conv::holds((weight.sym_size(0) % groups).sym_eq(0)), kCheck.op,
+              ": groups must divide weight's ", weight.sym_size(0), " output channels, got ", groups);
+  TORCH_CHECK(conv::holds(input.sym_size(1).sym_eq(weight.sym_size(1) * groups)), kCheck.op,
+              ": input must have ", weight.sym_size(1) * groups, " channels for weight ", weight.sym_sizes(),
               " and groups = ", groups, ", got ", input.sym_sizes());
-  const conv::Options options{.kernel = {weight.sym_size(2), weight.sym_size(3)},
-                              .stride = conv::checked_pair(kCheck, "stride", stride, 1),
-                              .padding = conv::checked_pair(kCheck, "padding", padding, 0),
-                              .dilation = conv::checked_pair(kCheck, "dilation", dilation, 1)};
   check_depth(kCheck, input, depth, alpha);
   auto sizes = conv::checked_result_sizes(kCheck, input, options, weight.sym_size(0));
-  kCheck.same_dtype({"weight", weight}, {"input", input});
-  kCheck.same_device({"weight", weight}, {"input", input});
   return {options, std::move(sizes),
           conv::format_for(conv::is_channels_last(input) || conv::is_channels_last(weight))};
 }
@@ -49,11 +40,7 @@ Tensor host(const Tensor& input, const Tensor& depth, const Tensor& weight, cons
             double alpha) {
   const Checked checked = check_arguments(input, depth, weight, stride, padding, dilation, groups, alpha);
   const Tensor bias = or_undefined(maybe_bias);
-  if (bias.defined()) {
-    kCheck.shape({"bias", bias}, {{"O", weight.sym_size(0)}});
-    kCheck.same_dtype({"bias", bias}, {"input", input});
-    kCheck.same_device({"bias", bias}, {"input", input});
-  }
+  conv::check_bias(kCheck, bias, input, weight);
   Tensor out = new_output(checked.sizes, input.options(), checked.format);
   if (!has_elements(out)) return out;
   Pointers pointers;
@@ -86,7 +73,7 @@ Gradients backward_host(const Tensor& any_grad, const Tensor& any_input, const T
     if (is_wanted(wanted, kWeight)) weight_gradient(layer, input, grad, grad_weight);
     if (is_wanted(wanted, kDepth)) depth_gradient(kCheck.op, layer, input, grad, grad_depth);
   }
-  if (is_wanted(wanted, kBias)) bias_gradient(layer, grad, grad_bias);
+  if (is_wanted(wanted, kBias)) conv::bias_gradient(grad, grad_bias);
   // Allocated last, when the other passes have returned their workspace.
   const Tensor grad_input = gradient(kInput, any_input, checked.format);
   if (is_wanted(wanted, kInput)) input_gradient(layer, grad, grad_input);

@@ -1,7 +1,6 @@
 // Only matmuls with an `out` are called, since autocast leaves those alone.
 #include "ops/depth/im2col.h"
 
-#include <ATen/Context.h>
 #include <ATen/ops/add.h>
 #include <ATen/ops/bmm.h>
 
@@ -60,13 +59,6 @@ void for_each_im2col(const Pass& pass, const Tensor& target, int64_t copies, con
   });
 }
 
-// Whether torch refuses float32 results from a matmul of this 16-bit type.
-bool needs_wide_factors(const Tensor& factor) {
-  if (factor.scalar_type() == at::kHalf) return at::globalContext().allowFP16AccumulationCuBLAS();
-  return factor.scalar_type() == at::kBFloat16 &&
-         tensor_cores(kDepthconv, factor.device()) == kernels::gemm::TensorCores::kNone;
-}
-
 // Few CPUs multiply float16, and ATen's matmul without such instructions is ten times slower than float32's.
 bool multiplies_in_float32(const Tensor& images) {
   return images.is_cpu() && images.scalar_type() == at::kHalf;
@@ -98,7 +90,7 @@ void convolve_im2col(const Pass& pass, const Tensor& filter, const Tensor& bias,
 Tensor weight_gradient_im2col(const Pass& pass, const Tensor& grad) {
   const Channels& channels = pass.channels;
   const at::ScalarType wide = accumulator_type(grad);
-  const bool widen = needs_wide_factors(grad);
+  const bool widen = needs_wide_factors(kDepthconv, grad);
   Tensor total;
   for_each_im2col(pass, grad, widen ? 3 : 1, [&](const Box& box, const Tensor& columns) {
     const Tensor grads = as_matrices(view_of(grad, box), channels.groups).transpose(1, 2);

@@ -24,6 +24,7 @@ from myop._boxes import (
     roiaware_pool3d,
     roipool3d,
 )
+from myop._deform import deform_attention, deform_conv2d
 from myop._depth import depth_avg_pool, depthconv
 from myop._image import sobel
 from myop._interpolate import hash_encode, trilinear, trilinear_grid, trilinear_interpolation
@@ -54,6 +55,8 @@ __all__ = [
     "chamfer_distance",
     "cmake_prefix_path",
     "compat",
+    "deform_attention",
+    "deform_conv2d",
     "depth_avg_pool",
     "depthconv",
     "distortion_loss",

@@ -54,3 +54,8 @@ def replace_in_onnx_export(overload: "OpOverload", replacement: Callable[..., ob
 def assume(condition: bool) -> None:
     """Tells a tracer something about a size that is known only when the model runs."""
     torch._check(condition)
+
+
+def assert_on_device(condition: torch.Tensor, message: str) -> None:
+    """Raises on the CPU, and trips a device assertion on CUDA without waiting for it."""
+    torch._assert_async(condition, message)

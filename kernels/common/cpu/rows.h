@@ -98,6 +98,11 @@ MYOP_INLINE auto fold_lanes(const std::array<Vec<A>, kCount>& vectors) {
   }
 }
 
+template <class A>
+MYOP_INLINE A sum_of_lanes(const Vec<A>& vector) {
+  return fold_lanes<Vec<A>::size()>(std::array{vector})[0];
+}
+
 // The dot product of each of `rows` with `other`.
 template <class Row, class T, size_t kCount>
 MYOP_INLINE std::array<Acc<T>, kCount> dot_rows(const Row& row, const std::array<const T*, kCount>& rows,

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from myop._onnx import attention, boxes, depth, image, interpolate, points, render
+from myop._onnx import attention, boxes, deform, depth, image, interpolate, points, render
 
 FORMS: dict[str, Callable[..., Any]] = {
     "myrelu": torch.relu,
@@ -22,6 +22,8 @@ FORMS: dict[str, Callable[..., Any]] = {
     "volume_render": render.volume_render,
     "depthconv": depth.depthconv,
     "depth_avg_pool": depth.depth_avg_pool,
+    "deform_conv2d": deform.deform_conv2d,
+    "deform_attention": deform.deform_attention,
     "window_partition": attention.window_partition,
     "window_bins": attention.window_bins,
     "window_attention": attention.window_attention,

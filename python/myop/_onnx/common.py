@@ -9,6 +9,8 @@ from torch import Tensor
 
 from myop._torch_private import assume
 
+Pair = Sequence[int]
+
 
 def working_type(*tensors: Tensor) -> torch.dtype:
     return functools.reduce(torch.promote_types, (tensor.dtype for tensor in tensors), torch.float32)
@@ -72,3 +74,17 @@ def as_size(count: Tensor) -> int:
     size = cast(int, count.item())
     assume(size >= 0)
     return size
+
+
+def pair(sizes: Pair) -> tuple[int, int]:
+    return sizes[0], sizes[-1]
+
+
+def tap_positions(image: Tensor, kernel: Pair, stride: Pair, padding: Pair, dilation: Pair) -> list[Tensor]:
+    """For rows and for columns, [windows, kernel]: where each tap lies in the padded image."""
+    found = []
+    for size, count, step, pad, gap in zip(image.shape[2:], kernel, stride, padding, dilation, strict=True):
+        windows = (size + 2 * pad - gap * (count - 1) - 1) // step + 1
+        starts = step * torch.arange(windows, device=image.device)
+        found.append(starts[:, None] + gap * torch.arange(count, device=image.device))
+    return found

@@ -5,39 +5,21 @@ whose stride is its kernel then does the rest.
 """
 
 import math
-from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from myop._onnx.common import working_type
-
-_Pair = Sequence[int]
+from myop._onnx.common import Pair, pair, tap_positions, working_type
 
 
-def _pair(sizes: _Pair) -> tuple[int, int]:
-    return sizes[0], sizes[-1]
-
-
-def _taps(image: Tensor, kernel: _Pair, stride: _Pair, padding: _Pair, dilation: _Pair) -> list[Tensor]:
-    """For rows and for columns, [windows, kernel]: where each tap lies in the padded image."""
-    found = []
-    for size, count, step, pad, gap in zip(image.shape[2:], kernel, stride, padding, dilation, strict=True):
-        windows = (size + 2 * pad - gap * (count - 1) - 1) // step + 1
-        starts = step * torch.arange(windows, device=image.device)
-        found.append(starts[:, None] + gap * torch.arange(count, device=image.device))
-    return found
-
-
-def _spread(image: Tensor, places: list[Tensor], padding: _Pair, outside: float) -> Tensor:
+def _spread(image: Tensor, places: list[Tensor], padding: Pair, outside: float) -> Tensor:
     image = functional.pad(image, (padding[1], padding[1], padding[0], padding[0]), value=outside)
     rows, columns = places
     return image.index_select(3, columns.flatten()).index_select(2, rows.flatten())
 
 
 def _scaled_windows(
-    input: Tensor, depth: Tensor, taps: list[Tensor], centres: list[Tensor], padding: _Pair, alpha: float
+    input: Tensor, depth: Tensor, taps: list[Tensor], centres: list[Tensor], padding: Pair, alpha: float
 ) -> tuple[Tensor, Tensor]:
     """The input under every tap times its similarity, and the similarities."""
     depth = depth.to(working_type(input, depth))
@@ -53,14 +35,14 @@ def depthconv(
     depth: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    stride: _Pair,
-    padding: _Pair,
-    dilation: _Pair,
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair,
     groups: int,
     alpha: float,
 ) -> Tensor:
-    kernel, padding, dilation = weight.shape[2:], _pair(padding), _pair(dilation)
-    taps = _taps(input, kernel, _pair(stride), padding, dilation)
+    kernel, padding, dilation = weight.shape[2:], pair(padding), pair(dilation)
+    taps = tap_positions(input, kernel, pair(stride), padding, dilation)
     centres = [
         tap[:, :1] + gap * (count - 1) // 2 for tap, gap, count in zip(taps, dilation, kernel, strict=True)
     ]
@@ -69,10 +51,10 @@ def depthconv(
 
 
 def depth_avg_pool(
-    input: Tensor, depth: Tensor, kernel_size: _Pair, stride: _Pair, padding: _Pair, alpha: float
+    input: Tensor, depth: Tensor, kernel_size: Pair, stride: Pair, padding: Pair, alpha: float
 ) -> Tensor:
-    kernel, padding = _pair(kernel_size), _pair(padding)
-    taps = _taps(input, kernel, _pair(stride), padding, (1, 1))
+    kernel, padding = pair(kernel_size), pair(padding)
+    taps = tap_positions(input, kernel, pair(stride), padding, (1, 1))
     centres = [
         (tap[:, :1].clamp(min=pad) + (tap[:, -1:] + 1).clamp(max=pad + size)) // 2
         for tap, pad, size in zip(taps, padding, input.shape[2:], strict=True)

@@ -53,6 +53,10 @@ ORIGINALS = {
         partial=True,
         stand_ins=_BUILT_BY_PCDET,
     ),
+    "dcn_v2": Original("_ext", {"dcn_v2": "dcn_v2", "DCNv2": None}, vendored=True, stand_ins=("DCNv2",)),
+    "MultiScaleDeformableAttention": Original(
+        "MultiScaleDeformableAttention", {"MultiScaleDeformableAttention": "MultiScaleDeformableAttention"}
+    ),
     "cppcuda_tutorial": Original("cppcuda_tutorial", {"cppcuda_tutorial": "cppcuda_tutorial"}),
     # No torch that myop supports can build this one.
     "depthconv": Original(

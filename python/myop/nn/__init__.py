@@ -1,6 +1,7 @@
 """Layers built on the operators. All of them script, compile and export whole."""
 
 from myop.nn._attention import SphereAttention, WindowAttention, Windows
+from myop.nn._deform import DeformAttention, DeformConv2d
 from myop.nn._depth import DepthAvgPool, DepthConv
 from myop.nn._fuse import fuse_for_inference
 from myop.nn._render import HashGrid, OccupancyGrid
@@ -17,6 +18,8 @@ from myop.nn._sparse import (
 from myop.nn._sparse_tensor import SparseTensor
 
 __all__ = [
+    "DeformAttention",
+    "DeformConv2d",
     "DepthAvgPool",
     "DepthConv",
     "HashGrid",

@@ -27,6 +27,7 @@ from myop.reference._boxes import (
     roiaware_pool3d,
     roipool3d,
 )
+from myop.reference._deform import deform_attention, deform_conv2d
 from myop.reference._depth import depth_avg_pool, depthconv
 from myop.reference._image import sobel
 from myop.reference._interpolate import hash_encode, trilinear, trilinear_grid, trilinear_interpolation
@@ -52,6 +53,8 @@ __all__ = [
     "box_iou3d",
     "box_iou_bev",
     "chamfer_distance",
+    "deform_attention",
+    "deform_conv2d",
     "depth_avg_pool",
     "depthconv",
     "distortion_loss",

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import re
 
 import pytest
 import torch
@@ -150,6 +151,22 @@ def _transforms(inputs):
 def test_transforms(row, device):
     for name, transform in _transforms(row.inputs(device, torch.float64, count=6)).items():
         torch.testing.assert_close(transform(row.call), transform(row.reference), msg=f"{name}: {{}}".format)
+
+
+@for_rows(lambda row: row.order > 0 and not row.torch_func)
+def test_a_transform_works_or_names_an_operator(row):
+    def gradient(function):
+        return torch.func.grad(
+            lambda *inputs: as_tuple(function(*inputs))[0].sum(), row.names.index(row.floats[0])
+        )(*inputs)
+
+    inputs = row.inputs("cpu", torch.float64, count=6)
+    try:
+        found = gradient(row.call)
+    except NotImplementedError as error:
+        assert re.match(r"myop::\w+ has no derivative under torch.func", str(error))  # noqa: PT017
+    else:
+        torch.testing.assert_close(found, gradient(row.reference))
 
 
 @for_rows(lambda row: row.torch_func)

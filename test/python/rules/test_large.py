@@ -111,6 +111,42 @@ def test_a_batch_whose_last_rows_no_window_reads(device):
     assert out.eq(256).all()
 
 
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_deform_conv2d(device, memory_format):
+    """One image with few windows, of which only the last corner is not zero."""
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    whole = torch.empty(1, 64, 5800, 5800, dtype=dtype, device=device, memory_format=memory_format).zero_()
+    corner = whole[..., -80:, -80:]
+    corner[..., 10:, 10:].normal_()
+    offset = torch.rand(1, 36, 290, 290, device=device)
+    weight = torch.randn(8, 64, 3, 3, dtype=dtype, device=device)
+    found = []
+    for inputs in [(whole, offset, weight), (corner.clone(), offset[..., -4:, -4:], weight)]:
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        out = myop.deform_conv2d(*leaves, stride=20)
+        grad_input, grad_offset, grad_weight = torch.autograd.grad(out, leaves, out.detach())
+        found.append([t[..., -4:, -4:].float() for t in (out, grad_offset, grad_weight)])
+        found[-1].append(grad_input[..., -80:, -80:].to(torch.float32, copy=True))
+        del grad_input
+    for large, small in zip(*found, strict=True):
+        assert (large - small).norm() <= 4e-3 * small.norm()
+
+
+def test_deform_attention(device):
+    value = torch.zeros(1, 2**21 + 12, 8, 128, device=device)
+    tail = value[:, -12:].normal_().clone()
+    shapes = torch.tensor([[2048, 1024], [3, 4]], device=device)
+    locations, weights = torch.rand(1, 5, 8, 2, 2, 2, device=device), torch.rand(1, 5, 8, 2, 2, device=device)
+    out = myop.deform_attention(value.requires_grad_(), shapes, locations, weights)
+    expected = reference.deform_attention(
+        tail.requires_grad_(), shapes[1:], locations[:, :, :, 1:], weights[:, :, :, 1:]
+    )
+    torch.testing.assert_close(out, expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(out.sum(), value)[0][:, -12:], torch.autograd.grad(expected.sum(), tail)[0]
+    )
+
+
 def test_steps_on_pairs(device):
     rows = torch.zeros(2**21 + 1, 16, 64, dtype=torch.float16, device=device)
     rows[-1] = 0.5

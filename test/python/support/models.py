@@ -224,6 +224,36 @@ class SparseUNet(nn.Module):
         return (torch.rand(2, size, 4),)
 
 
+class DeformableDetector(nn.Module):
+    """Two levels of deformable convolutions, in which learnt queries look."""
+
+    def __init__(self):
+        super().__init__()
+        self.fine = myop.nn.DeformConv2d(3, WIDTH, 3, padding=1, predict="offset_and_mask")
+        self.coarse = myop.nn.DeformConv2d(WIDTH, WIDTH, 3, 2, 1, groups=2, predict="offset", offset_groups=2)
+        self.attention = myop.nn.DeformAttention(WIDTH, n_levels=2, n_heads=2, n_points=3)
+        self.queries, self.boxes = nn.Parameter(torch.randn(5, WIDTH)), nn.Parameter(torch.rand(5, 1, 4))
+        for layer in (self.fine.conv_offset, self.coarse.conv_offset, self.attention.sampling_offsets):
+            nn.init.normal_(layer.weight, std=0.2)
+
+    def forward(self, image):
+        fine = self.fine(image).tanh()
+        levels = [fine, self.coarse(fine)]
+        one = image.new_ones(1, dtype=torch.int64)
+        shapes = torch.stack([torch.cat([one * level.size(2), one * level.size(3)]) for level in levels])
+        pixels = torch.cat([level.flatten(2) for level in levels], 2).transpose(1, 2)
+        batch = image.size(0)
+        return (
+            self.attention(
+                self.queries.expand(batch, -1, -1), self.boxes.expand(batch, -1, 2, -1), pixels, shapes
+            ),
+        )
+
+    @staticmethod
+    def inputs(size):
+        return (torch.randn(2, 3, size // 3, size // 2),)
+
+
 MODELS = [
     DistanceField,
     RadianceField,
@@ -233,8 +263,9 @@ MODELS = [
     BoxRefiner,
     EdgeDetector,
     SparseUNet,
+    DeformableDetector,
 ]
-UNRELEASED = [SparseUNet]
+UNRELEASED = [SparseUNet, DeformableDetector]
 SYNCHRONISING = [RadianceField, BoxRefiner, EdgeDetector, SparseUNet]
 SIZE, OTHER_SIZES = 24, (13, 90)
 

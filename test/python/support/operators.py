@@ -5,6 +5,7 @@ import torch
 
 from attention.rows import ATTENTION_ROWS
 from boxes.rows import BOX_ROWS
+from deform.rows import DEFORM_ROWS
 from depth.rows import DEPTH_ROWS
 from points.rows import POINT_ROWS
 from render.rows import RENDER_ROWS
@@ -74,6 +75,7 @@ TABLE = [
     _grid_row(channels=3, padding="border", align_corners=False),
     *RENDER_ROWS,
     *DEPTH_ROWS,
+    *DEFORM_ROWS,
     *ATTENTION_ROWS,
     *POINT_ROWS,
     *BOX_ROWS,
