@@ -10,9 +10,14 @@ namespace {
 std::vector<Level> list_levels(const AttentionArgs& args) {
   if (!has_valid_shapes(args)) throw std::runtime_error(MYOP_BAD_SHAPES);
   std::vector<Level> levels;
-  for (Level level; level.index + 1 < args.levels; levels.push_back(level))
-    level.advance_to(level.index + 1, args);
+  for (Level level{}; level.count < args.levels; levels.push_back(level)) level.advance_to(level.count, args);
   return levels;
+}
+
+template <class T>
+MYOP_INLINE Corners<T> corners_of(const AttentionArgs& args, const Plane& plane,
+                                  const Sample<Acc<T>>& sample) {
+  return {sample, plane.level.width, args.heads * args.head_size, plane.value_offset(args)};
 }
 
 // A thread takes consecutive queries of one head, whose pixels then stay in its cache.
@@ -31,7 +36,7 @@ void forward(const AttentionArgs& args) {
       for (const Level& level : levels) {
         plane.level = level;
         for (int64_t point = 0; point < args.points; ++point) {
-          Corners<T>(plane.read<A>(args, query, point), level.steps(args))
+          corners_of<T>(args, plane, plane.read<A>(args, query, point))
               .template interpolate<true>(run, static_cast<const T*>(args.value), sum.data());
         }
       }
@@ -56,9 +61,9 @@ void backward(const AttentionBackwardArgs& all) {
                       levels[task / args.batch / args.heads]};
     for (int64_t query = 0; query < args.queries; ++query) {
       for (int64_t point = 0; point < args.points; ++point) {
-        const PlacedSample<A> sample = plane.read<A>(args, query, point);
-        const Corners<T> corners(sample, plane.level.steps(args));
-        const T* grad = static_cast<const T*>(args.out) + sample.target;
+        const Sample<A> sample = plane.read<A>(args, query, point);
+        const Corners<T> corners = corners_of<T>(args, plane, sample);
+        const T* grad = static_cast<const T*>(args.out) + plane.row(args, query) * args.head_size;
         if (all.sums != nullptr) corners.scatter(run, grad, static_cast<A*>(all.sums));
         if (!wants_gradients) continue;
         std::array<A, kCorners> dots{};

@@ -14,7 +14,7 @@ struct Jobs {
   AnyDivisor queries;
   AnyDivisor slices;  // of a head, for more vectors than a warp has lanes
   AnyDivisor head_groups;
-  AnyDivisor points;
+  Divisor<int32_t> points;
   int64_t count;
 
   Jobs(const AttentionArgs& args, int64_t vectors, int64_t head_bytes)
@@ -30,18 +30,19 @@ struct Jobs {
   }
 };
 
-template <class A>
-struct alignas(16) Entry {
-  std::array<int, kCorners> pixels;  // or -1
-  std::array<A, kCorners> weights;
-};
-
 // In each round every lane of a job works out one sample, and then all of them gather each of those.
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kBlockSize, 4)
     attention_kernel(const __grid_constant__ AttentionArgs args, const __grid_constant__ Jobs jobs) {
   using A = Acc<T>;
   __shared__ Entry<A> block_entries[kBlockSize];
+  // Walking to a level would cost each thread as much as several samples.
+  __shared__ Level first_levels[kWarpSize];
+  if (threadIdx.x < min(args.levels, int64_t{kWarpSize})) {
+    Level level{};
+    level.advance_to(threadIdx.x, args);
+    first_levels[threadIdx.x] = level;
+  }
   const int lanes = 1 << jobs.lanes_log2;
   const int lane = threadIdx.x & lanes - 1;
   const int jobs_in_warp = kWarpSize >> jobs.lanes_log2;
@@ -60,36 +61,27 @@ __global__ void __launch_bounds__(kBlockSize, 4)
   const int64_t row = (rest * args.queries + query) * args.heads + head;
   const bool active = real && channel < args.head_size;
   const int64_t pixel_stride = args.heads * args.head_size;
-  const T* value = static_cast<const T*>(args.value) + rest * args.pixels * pixel_stride +
-                   head * args.head_size + (active ? channel : 0);
+  const Rows<const T> value(static_cast<const T*>(args.value) + rest * args.pixels * pixel_stride +
+                                head * args.head_size + (active ? channel : 0),
+                            pixel_stride);
+  __syncthreads();
 
-  const int64_t samples = args.levels * args.points;
-  Level level;
+  const int samples = static_cast<int>(args.levels * args.points);
+  Level level{};
   Pack<T, kWidth> sum{};
-  for (int64_t first = 0; first < samples; first += lanes) {
+  for (int first = 0; first < samples; first += lanes) {
     if (first + lane < samples) {
-      level.advance_to(jobs.points.divide(first + lane), args);
-      const Sample<A> sample = read_sample<A>(args, level, row * samples + first + lane);
-      const int pixel = level.first + sample.y * level.width + sample.x;
-      Entry<A> entry{.weights = sample.bilinear.weights()};
-      MYOP_UNROLL
-      for (int corner = 0; corner < kCorners; ++corner)
-        entry.pixels[corner] =
-            sample.inside >> corner & 1 ? pixel + corner / 2 * level.width + corner % 2 : -1;
-      entries[lane * jobs_in_warp] = entry;
+      const int index = jobs.points.divide(first + lane);
+      if (index < kWarpSize) level = first_levels[index];
+      level.advance_to(index, args);
+      entries[lane * jobs_in_warp] =
+          Entry<A>::of(read_sample<A>(args, level, row * samples + first + lane), level.width);
     }
     __syncwarp();
-    const int count = static_cast<int>(min(samples - first, int64_t{lanes}));
+    const int count = min(samples - first, lanes);
 #pragma unroll 2
-    for (int i = 0; i < count; ++i) {
-      const Entry<A> entry = entries[i * jobs_in_warp];
-      MYOP_UNROLL
-      for (int corner = 0; corner < kCorners; ++corner) {
-        const int pixel = entry.pixels[corner];
-        add_scaled(sum, entry.weights[corner],
-                   load_pack_if<kWidth>(pixel >= 0, value, static_cast<uint32_t>(pixel) * pixel_stride));
-      }
-    }
+    for (int i = 0; i < count; ++i)
+      Entry<A>(entries[i * jobs_in_warp]).template add_to<Vectors<T, kWidth, false>>(sum, value, 1);
     __syncwarp();
   }
   if (active) store_pack(static_cast<T*>(args.out) + row * args.head_size + channel, sum);
@@ -124,7 +116,7 @@ struct Tiles {
     }
 
     template <class A>
-    __device__ __forceinline__ PlacedSample<A> read(int slot) const {
+    __device__ __forceinline__ Sample<A> read(int slot) const {
       const int64_t query = all.points.divide(first + slot);
       return plane.read<A>(all.args.forward, query, first + slot - query * all.points.value);
     }
@@ -135,7 +127,12 @@ struct Tiles {
       plane.write(all.args, query, first + slot - query * all.points.value, gradient);
     }
 
-    __device__ __forceinline__ CornerSteps steps() const { return plane.level.steps(all.args.forward); }
+    __device__ __forceinline__ uint32_t target(int slot) const { return all.points.divide(first + slot); }
+    __device__ __forceinline__ int64_t source_offset() const { return plane.value_offset(all.args.forward); }
+    __device__ __forceinline__ int64_t target_offset() const {
+      return plane.row(all.args.forward, 0) * all.args.forward.head_size;
+    }
+    __device__ __forceinline__ int width() const { return plane.level.width; }
     __device__ __forceinline__ int pitch() const { return plane.level.width + 1; }
   };
 
@@ -146,7 +143,7 @@ struct Tiles {
     const auto split_off = [&](int64_t size) {
       return std::exchange(rest, rest / static_cast<uint32_t>(size)) % static_cast<uint32_t>(size);
     };
-    Level level;
+    Level level{};
     level.advance_to(split_off(args.forward.levels), args.forward);
     const int64_t head = split_off(args.forward.heads);
     const int64_t first = int64_t{split_off(plane_tiles)} * size;
@@ -171,12 +168,13 @@ template <>
 void attention_backward(Cuda cuda, const AttentionBackwardArgs& args) {
   const AttentionArgs& forward = args.forward;
   const bool wants_gradients = SampleArrays{args.grad_locations, args.grad_weights}.has_data();
-  const Features features{.channels = forward.head_size,
-                          .source = wants_gradients ? forward.value : nullptr,
-                          .channel_stride = 1,
+  const int64_t pixel_stride = forward.heads * forward.head_size;
+  const Features features{.channels = static_cast<int>(forward.head_size),
+                          .source = {wants_gradients ? forward.value : nullptr, pixel_stride, 1},
                           .sums = args.sums,
                           .targets = forward.out,
-                          .slice = forward.head_size,
+                          .row_stride = pixel_stride,
+                          .slice = static_cast<int>(forward.head_size),
                           .wants_gradients = wants_gradients};
   backward_of_samples(cuda, forward.dtype, features, forward.batch * forward.pixels * forward.heads,
                       args.deterministic,

@@ -5,17 +5,19 @@
 
 namespace myop::kernels::deform {
 
-// Walks through the levels. One that does not fit in the value is taken for empty, so nothing is read of it.
-struct Level {
-  int64_t index = -1;
-  int first = 0;  // of its pixels
-  int height = 0;
-  int width = 0;
-  bool all_fit = true;  // up to this one
+// Walks through the levels, from zeros. One that does not fit in the value is taken for empty, so nothing is
+// read of it.
+struct alignas(16) Level {
+  int count;  // of those up to this one
+  int first;  // of its pixels
+  int height;
+  int width;
 
-  MYOP_INLINE void advance_to(int64_t level, const AttentionArgs& args) {
-    while (index < level) {
-      ++index;
+  // Returns whether those on the way all fit.
+  MYOP_INLINE bool advance_to(int64_t level, const AttentionArgs& args) {
+    bool all_fit = true;
+    MYOP_KEEP_LOOP
+    for (int64_t index = count; index <= level; ++index, ++count) {
       first += height * width;
       const auto rows = static_cast<uint64_t>(args.shapes[2 * index]);
       const auto columns = static_cast<uint64_t>(args.shapes[2 * index + 1]);
@@ -25,10 +27,7 @@ struct Level {
       width = fits ? static_cast<int>(columns) : 0;
       all_fit = all_fit && fits;
     }
-  }
-
-  MYOP_INLINE CornerSteps steps(const AttentionArgs& args) const {
-    return {width * args.heads * args.head_size, args.heads * args.head_size};
+    return all_fit;
   }
 };
 
@@ -36,9 +35,8 @@ struct Level {
   "myop::deform_attention: shapes must hold heights and widths whose products add up to value's S"
 
 MYOP_INLINE bool has_valid_shapes(const AttentionArgs& args) {
-  Level last;
-  last.advance_to(args.levels - 1, args);
-  return last.all_fit && last.first + last.height * last.width == args.pixels;
+  Level last{};
+  return last.advance_to(args.levels - 1, args) && last.first + last.height * last.width == args.pixels;
 }
 
 // `sample` counts through the weights.
@@ -51,7 +49,7 @@ MYOP_INLINE Sample<A> read_sample(const AttentionArgs& args, const Level& level,
   return SampleArrays{args.locations, args.weights}.read<A>(
       attention_index(sample), [&](auto y, auto x, A scale) {
         return Sample<A>::of(Coordinate<A>::within(level.height, y), Coordinate<A>::within(level.width, x),
-                             scale, level.height, level.width);
+                             scale, level.first, level.height, level.width);
       });
 }
 
@@ -66,14 +64,17 @@ struct Plane {
   }
 
   MYOP_INLINE int64_t sample(const AttentionArgs& args, int64_t query, int64_t point) const {
-    return (row(args, query) * args.levels + level.index) * args.points + point;
+    return (row(args, query) * args.levels + level.count - 1) * args.points + point;
+  }
+
+  // Of this head at the image's first pixel.
+  MYOP_INLINE int64_t value_offset(const AttentionArgs& args) const {
+    return (image * args.pixels * args.heads + head) * args.head_size;
   }
 
   template <class A>
-  MYOP_INLINE PlacedSample<A> read(const AttentionArgs& args, int64_t query, int64_t point) const {
-    const Sample<A> found = read_sample<A>(args, level, sample(args, query, point));
-    const int64_t pixel = image * args.pixels + level.first + found.y * level.width + found.x;
-    return {found, (pixel * args.heads + head) * args.head_size, row(args, query) * args.head_size};
+  MYOP_INLINE Sample<A> read(const AttentionArgs& args, int64_t query, int64_t point) const {
+    return read_sample<A>(args, level, sample(args, query, point));
   }
 
   template <class A>

@@ -1,23 +1,25 @@
 // The backward pass of bilinear samples, for both operators.
 //
-// One atomic for each corner would cost more than all the rest. But neighbouring samples share cells, so a
-// block sorts a tile of them by cell, and a few lanes then follow a span of that order. They keep the cell's
-// corners and the sums for them in registers, and a step to the next cell on the right keeps half of both.
+// One atomic for each corner would cost more than all the rest. But neighbouring samples share pixels, so a
+// block sorts a tile of them by cell, and a few lanes then follow a span of that order. They keep the sums
+// for four pixels in registers, and issue an atomic only when they leave one. Corners are named by the parity
+// of their row and column, so a step into the next cell keeps two of them in place.
 //
 // `Tiles` has `count` tiles of `size` slots, and at(index) gives one, with these members:
 //
 //   bool has(slot)                       whether the slot holds a sample
-//   PlacedSample<A> read<A>(slot)
+//   Sample<A> read<A>(slot)
+//   uint32_t target(slot)                its row of Features::targets
 //   write(slot, SampleGradient<A>)
-//   CornerSteps steps()
+//   int64_t source_offset(), target_offset()   of the tile's first channel, at pixel 0 and in row 0
+//   int width()                          of the image
 //   int pitch()                          y * pitch + x tells most of the tile's cells apart, modulo kBuckets
 #pragma once
 
 #include <utility>
 
-#include "kernels/common/cuda/vectors.cuh"
 #include "kernels/common/cuda/warp.cuh"
-#include "kernels/deform/sample_math.h"
+#include "kernels/deform/gather.cuh"
 #include "kernels/primitives/ordered_scatter.cuh"
 #include "kernels/primitives/scan.cuh"
 
@@ -25,20 +27,31 @@ namespace myop::kernels::deform {
 
 // The channels of the samples.
 struct Features {
-  int64_t channels;        // of one sample
-  const void* source;      // null if neither a gradient to the samples nor `refill` is wanted
-  int64_t channel_stride;  // of the source and the sums
-  void* sums;              // may be null
-  void* targets;           // the gradient to the samples' values, in slices of consecutive channels
-  int64_t slice;
+  int channels;   // of one sample
+  Source source;  // without data if neither a gradient to the samples nor `refill` is wanted
+  void* sums;     // in the source's layout, or null
+  void* targets;  // the gradient to the samples' values, in slices of consecutive channels
+  int64_t row_stride;
+  int slice;
   int64_t slice_stride;
   bool refill;           // whether to overwrite those with the values
   bool wants_gradients;  // to the samples' positions or scales
 
   template <class T>
-  __device__ __forceinline__ T* target_channel(int64_t channel) const {
-    const int64_t whole = channel < slice ? 0 : channel / slice;
-    return static_cast<T*>(targets) + whole * (slice_stride - slice) + channel;
+  __device__ __forceinline__ Rows<const T> source_rows(int64_t offset, int channel) const {
+    return {static_cast<const T*>(source.data) + offset + channel * source.channel_stride,
+            source.pixel_stride};
+  }
+
+  template <class A>
+  __device__ __forceinline__ Rows<A> sum_rows(int64_t offset, int channel) const {
+    return {static_cast<A*>(sums) + offset + channel * source.channel_stride, source.pixel_stride};
+  }
+
+  template <class T>
+  __device__ __forceinline__ Rows<T> target_rows(int64_t offset, int channel) const {
+    const int whole = channel < slice ? 0 : channel / slice;
+    return {static_cast<T*>(targets) + offset + whole * (slice_stride - slice) + channel, row_stride};
   }
 };
 
@@ -54,7 +67,7 @@ void dispatch_vectors(DType dtype, const Features& features, const Body& body) {
   dispatch_floating(dtype, [&]<class T>() {
     constexpr int kWidth = std::min(kMaxChannels, kMaxWidth<T>);
     if (features.slice % kWidth != 0) return body.template operator()<T, Vectors<T, 1, true>>();
-    if (features.channel_stride != 1) return body.template operator()<T, Vectors<T, kWidth, true>>();
+    if (features.source.channel_stride != 1) return body.template operator()<T, Vectors<T, kWidth, true>>();
     body.template operator()<T, Vectors<T, kWidth, false>>();
   });
 }
@@ -72,40 +85,64 @@ inline int min_tile_size(const Features& features) {
   return 4 * kBlockSize >> group_size_log2(ceil_div<int64_t>(features.channels, 4));
 }
 
+// With its corners in the order of their parity.
 template <class A>
 struct alignas(16) SortedSample {
-  int64_t cell;  // the offset of corner 0 in the source, above the four bits of Sample::inside
-  int64_t target;
+  CornerPixels pixels;
   Bilinear<A> bilinear;
-  int slot;
+  uint32_t target;
+};
+
+// Where a thread's sample went, and along which axes its corners were swapped.
+struct SortedPlace {
+  int position : 30;  // or -1
+  unsigned swapped : 2;
+};
+
+template <class A>
+using SortedPlaces = std::array<SortedPlace, kMaxTileSize<A> / kBlockSize>;
+
+template <class A>
+struct BackwardShared {
+  SortedSample<A> sorted[kMaxTileSize<A>];
+  union {
+    int buckets[kBuckets];
+    std::array<A, kCorners> dots[kMaxTileSize<A>];
+  };
 };
 
 // A counting sort. Cells that share a bucket may mix, which only costs time. Returns the number of samples.
 template <class A, class Tile>
-__device__ __forceinline__ int sort_by_cell(const Tile& tile, SortedSample<A>* sorted, int* buckets) {
+__device__ __forceinline__ int sort_by_cell(const Tile& tile, BackwardShared<A>& shared,
+                                            SortedPlaces<A>& places) {
   constexpr int kOwnSamples = kMaxTileSize<A> / kBlockSize;
-  constexpr int kOwnBuckets = kBuckets / kBlockSize;
-  auto& own_buckets = reinterpret_cast<std::array<int, kOwnBuckets>*>(buckets)[threadIdx.x];
+  struct alignas(16) Buckets : std::array<int, kBuckets / kBlockSize> {};
+  Buckets& own_buckets = reinterpret_cast<Buckets*>(shared.buckets)[threadIdx.x];
   own_buckets = {};
   __syncthreads();
 
   SortedSample<A> samples[kOwnSamples];
   int bucket[kOwnSamples];
-  int rank[kOwnSamples];
   MYOP_UNROLL
   for (int i = 0; i < kOwnSamples; ++i) {
     const int slot = i * kBlockSize + threadIdx.x;
-    bucket[i] = -1;
+    places[i] = {-1, 0};
     if (!tile.has(slot)) continue;
-    const PlacedSample<A> sample = tile.template read<A>(slot);
-    samples[i] = {sample.source * 16 + sample.inside, sample.target, sample.bilinear, slot};
-    // Those outside the image count as in cell (0, 0), and must not come between that cell's own.
+    const Sample<A> sample = tile.template read<A>(slot);
+    const uint32_t swapped = (sample.y & 1) * 2 + (sample.x & 1);
+    const auto [y, x, scale] = sample.bilinear;
+    samples[i].bilinear = {swapped & 2 ? 1 - y : y, swapped & 1 ? 1 - x : x, scale};
+    samples[i].target = tile.target(slot);
+    MYOP_UNROLL
+    for (int corner = 0; corner < kCorners; ++corner)
+      samples[i].pixels[corner] = sample.corner(corner ^ swapped, tile.width());
+    // Those outside the image must not come between a cell's own.
     bucket[i] = sample.inside == 0 ? 0 : ((sample.y + 1U) * tile.pitch() + sample.x + 2U) % kBuckets;
-    rank[i] = atomicAdd(buckets + bucket[i], 1);
+    places[i] = {atomicAdd(shared.buckets + bucket[i], 1), swapped};
   }
   __syncthreads();
 
-  std::array<int, kOwnBuckets> starts = own_buckets;
+  Buckets starts = own_buckets;
   int own_total = 0;
   MYOP_UNROLL
   for (int& start : starts) own_total += std::exchange(start, own_total);
@@ -117,141 +154,144 @@ __device__ __forceinline__ int sort_by_cell(const Tile& tile, SortedSample<A>* s
 
   MYOP_UNROLL
   for (int i = 0; i < kOwnSamples; ++i) {
-    if (bucket[i] >= 0) sorted[buckets[bucket[i]] + rank[i]] = samples[i];
+    if (places[i].position < 0) continue;
+    places[i].position += shared.buckets[bucket[i]];
+    shared.sorted[places[i].position] = samples[i];
   }
   __syncthreads();
   return scan.total;
 }
 
-// One vector of channels of the cell that a lane is in.
+// One vector of channels of the pixel that a lane holds for one parity.
 template <class T, class V>
-class CellRegisters {
+struct HeldPixel {
+  uint32_t pixel = kNoPixel;
+  typename V::Values sums{};
+
+  __device__ __forceinline__ void leave_if(bool leaves, Rows<Acc<T>> all_sums, int64_t channel_stride) const {
+    if (leaves && pixel != kNoPixel) V::atomic_add(all_sums[pixel], channel_stride, sums);
+  }
+};
+
+// Adds up the dot products of a sample's lanes, a power of two. The first exchanges halve what a lane holds.
+template <class A>
+__device__ __forceinline__ void store_dots(std::array<A, kCorners> dots, int lanes, int lane, bool stores,
+                                           bool adds, A* to) {
+  const auto put = [&](int corner, A value) {
+    if (stores) to[corner] = adds ? to[corner] + value : value;
+  };
+  const auto fold = [&](A first, A second, int distance) {
+    const bool upper = (lane & distance) != 0;
+    return (upper ? second : first) + __shfl_xor_sync(kFullMask, upper ? first : second, distance);
+  };
+  if (lanes >= kCorners) {
+    A total = fold(fold(dots[0], dots[1], 1), fold(dots[2], dots[3], 1), 2);
+    MYOP_UNROLL
+    for (int distance = kCorners; distance < kWarpSize; distance *= 2) {
+      const A other = __shfl_xor_sync(kFullMask, total, distance);
+      if (distance < lanes) total += other;
+    }
+    if (lane < kCorners) put(lane, total);
+  } else if (lanes == 2) {
+    const A above = fold(dots[0], dots[1], 1);
+    put(2 + lane, fold(dots[2], dots[3], 1));
+    put(lane, above);
+  } else {
+    put(0, dots[0]), put(1, dots[1]), put(2, dots[2]), put(3, dots[3]);
+  }
+}
+
+// Takes the samples from `begin` to `end` for the vector at `channel`, in `span` steps.
+template <class T, class V, class Tile>
+__device__ __forceinline__ void follow_span(const Tile& tile, const Features& features,
+                                            BackwardShared<Acc<T>>& shared, int begin, int end, int span,
+                                            int lanes, int channel) {
   using A = Acc<T>;
   using Values = typename V::Values;
+  using Vector = Bits<sizeof(T) * V::kWidth>;
+  const int64_t stride = features.source.channel_stride;
+  const Rows<const T> source = features.source_rows<T>(tile.source_offset(), channel);
+  const Rows<A> sums = features.sum_rows<A>(tile.source_offset(), channel);
+  const Rows<T> targets = features.target_rows<T>(tile.target_offset(), channel);
+  const bool has_channel = channel < features.channels;
+  const bool reads = has_channel && features.source.data != nullptr;
+  const bool scatters = has_channel && features.sums != nullptr;
+  const auto load_grad = [&](int i) {
+    return has_channel && i < end ? *reinterpret_cast<const Vector*>(targets[shared.sorted[i].target])
+                                  : Vector{};
+  };
 
- public:
-  __device__ __forceinline__ CellRegisters(const Features& features, CornerSteps steps, int64_t channel)
-      : features_(features), steps_(steps), channel_(channel * features.channel_stride) {}
-
-  __device__ __forceinline__ void move_to(int64_t cell) {
-    constexpr int kLeftCorners = 0b0101;
-    const bool steps_right =
-        (cell >> 4) == (cell_ >> 4) + steps_.column && (cell & kLeftCorners) == (cell_ >> 1 & kLeftCorners);
-    flush(0), flush(2);
-    if (!steps_right) flush(1), flush(3);
-    cell_ = cell;
-    Values loaded[kCorners];
-    MYOP_UNROLL
-    for (int corner = 0; corner < kCorners; ++corner) {
-      const bool wanted = features_.source != nullptr && has(corner) && (corner % 2 == 1 || !steps_right);
-      loaded[corner] = V::load_if(wanted, static_cast<const T*>(features_.source) + offset(corner),
-                                  features_.channel_stride);
-    }
-    MYOP_UNROLL
-    for (int left = 0; left < kCorners; left += 2) {
-      MYOP_UNROLL
-      for (int c = 0; c < V::kWidth; ++c) {
-        values_[left][c] = steps_right ? values_[left + 1][c] : loaded[left][c];
-        sums_[left][c] = steps_right ? sums_[left + 1][c] : 0;
-      }
-      values_[left + 1] = loaded[left + 1];
-      sums_[left + 1] = {};
-    }
-  }
-
-  __device__ __forceinline__ SampleGradient<A> add(const SortedSample<A>& sample, const Values& grad,
-                                                   T* targets) {
-    if (sample.cell != cell_) move_to(sample.cell);
-    const std::array<A, kCorners> weights = sample.bilinear.weights();
+  int lane = threadIdx.x & lanes - 1;
+  ptx::opaque(lane), ptx::opaque(lanes);
+  HeldPixel<T, V> held[kCorners];
+  Vector next = load_grad(begin);
+#pragma unroll 1
+  for (int step = 0; step < span; ++step) {
+    const int i = begin + step;
     std::array<A, kCorners> dots{};
-    MYOP_UNROLL
-    for (int corner = 0; corner < kCorners; ++corner) {
-      add_scaled(sums_[corner], weights[corner], grad);
-      add_dot(dots[corner], values_[corner], grad);
-    }
-    if (features_.refill) {
+    if (i < end) {
+      const SortedSample<A> sample = shared.sorted[i];
+      const Values grad = unpack<T, V::kWidth>(next);
+      next = load_grad(i + 1);
+      Values loaded[kCorners];
+      MYOP_UNROLL
+      for (int corner = 0; corner < kCorners; ++corner) {
+        const uint32_t pixel = sample.pixels[corner];
+        loaded[corner] = V::load_if(reads && pixel != kNoPixel, source[pixel], stride);
+      }
+      const std::array<A, kCorners> weights = sample.bilinear.weights();
       Values value{};
       MYOP_UNROLL
-      for (int corner = 0; corner < kCorners; ++corner) add_scaled(value, weights[corner], values_[corner]);
-      store_pack(targets + sample.target, value);
+      for (int corner = 0; corner < kCorners; ++corner) {
+        HeldPixel<T, V>& own = held[corner];
+        const bool leaves = own.pixel != sample.pixels[corner];
+        own.leave_if(leaves && scatters, sums, stride);
+        if (leaves) own.sums = {};
+        own.pixel = sample.pixels[corner];
+        add_scaled(own.sums, weights[corner], grad);
+      }
+      MYOP_UNROLL
+      for (int corner = 0; corner < kCorners; ++corner) {
+        add_dot(dots[corner], loaded[corner], grad);
+        add_scaled(value, weights[corner], loaded[corner]);
+      }
+      if (features.refill && has_channel) store_whole_pack(targets[sample.target], value);
     }
-    return sample.bilinear.gradient(dots);
+    if (features.wants_gradients)
+      store_dots(dots, lanes, lane, i < end, channel >= lanes * V::kWidth, shared.dots[i].data());
   }
-
-  __device__ __forceinline__ void finish() const { flush(0), flush(1), flush(2), flush(3); }
-
- private:
-  __device__ __forceinline__ bool has(int corner) const { return (cell_ >> corner & 1) != 0; }
-  __device__ __forceinline__ int64_t offset(int corner) const {
-    return (cell_ >> 4) + channel_ + steps_.to(corner);
-  }
-
-  __device__ __forceinline__ void flush(int corner) const {
-    if (features_.sums != nullptr && has(corner))
-      V::atomic_add(static_cast<A*>(features_.sums) + offset(corner), features_.channel_stride,
-                    sums_[corner]);
-  }
-
-  const Features& features_;
-  CornerSteps steps_;
-  int64_t channel_;
-  int64_t cell_ = 0;
-  Values values_[kCorners] = {};
-  Values sums_[kCorners] = {};
-};
+  MYOP_UNROLL
+  for (const HeldPixel<T, V>& own : held) own.leave_if(scatters, sums, stride);
+}
 
 template <class T, class V, class Tiles>
 __global__ void __launch_bounds__(kBlockSize, kBackwardBlocksPerSm)
     backward_kernel(const __grid_constant__ Tiles tiles, const __grid_constant__ Features features,
                     int lanes_log2) {
   using A = Acc<T>;
-  using Grad = Bits<sizeof(T) * V::kWidth>;
-  __shared__ SortedSample<A> sorted[kMaxTileSize<A>];
-  __shared__ union alignas(16) {
-    int buckets[kBuckets];
-    SampleGradient<A> gradients[kMaxTileSize<A>];
-  } scratch;
+  auto& shared = *shared_array<BackwardShared<A>>();
   const auto tile = tiles.at(blockIdx.x);
-  const int count = sort_by_cell(tile, sorted, scratch.buckets);
+  SortedPlaces<A> places;
+  const int count = sort_by_cell(tile, shared, places);
 
   // An odd span keeps a warp's samples in different banks.
-  const int span = ceil_div(count, kBlockSize >> lanes_log2) | 1;
+  const int lanes = 1 << lanes_log2;
+  const int span = ceil_div(tiles.size << lanes_log2, kBlockSize) | 1;
   const int begin = (threadIdx.x >> lanes_log2) * span;
-  const int lane = threadIdx.x & (1 << lanes_log2) - 1;
-  for (int64_t first = 0; first < features.channels; first += V::kWidth << lanes_log2) {
-    const int64_t channel = first + lane * V::kWidth;
-    const int end = channel < features.channels ? min(begin + span, count) : 0;
-    T* targets = features.target_channel<T>(channel);
-    const auto load_grad = [&](int i) {
-      return i < end ? *reinterpret_cast<const Grad*>(targets + sorted[i].target) : Grad{};
-    };
-    CellRegisters<T, V> cell(features, tile.steps(), channel);
-    Grad next = load_grad(begin);
-#pragma unroll 1
-    for (int i = begin; i < begin + span; ++i) {
-      const Grad grad = std::exchange(next, load_grad(i + 1));
-      SampleGradient<A> own{};
-      int slot = 0;
-      if (i < end) {
-        const SortedSample<A> sample = sorted[i];
-        slot = sample.slot;
-        own = cell.add(sample, unpack<T, V::kWidth>(grad), targets);
-      }
-      if (!features.wants_gradients) continue;
-      std::array<A, 3> totals{own.y, own.x, own.scale};
-      sum_over_lanes(totals, 1 << lanes_log2);
-      if (lane != 0 || i >= end) continue;
-      SampleGradient<A>& to = scratch.gradients[slot];
-      if (first > 0) totals = {totals[0] + to.y, totals[1] + to.x, totals[2] + to.scale};
-      to = {totals[0], totals[1], totals[2]};
-    }
-    cell.finish();
+  for (int first = 0; first < features.channels; first += lanes * V::kWidth) {
+    follow_span<T, V>(tile, features, shared, begin, min(begin + span, count), span, lanes,
+                      first + (threadIdx.x & lanes - 1) * V::kWidth);
   }
 
   if (!features.wants_gradients) return;
   __syncthreads();
-  for (int slot = threadIdx.x; slot < tiles.size; slot += kBlockSize) {
-    if (tile.has(slot)) tile.write(slot, scratch.gradients[slot]);
+  MYOP_UNROLL
+  for (int i = 0; i < places.size(); ++i) {
+    const SortedPlace place = places[i];
+    if (place.position < 0) continue;
+    const auto [y, x, scale] = shared.sorted[place.position].bilinear.gradient(shared.dots[place.position]);
+    tile.write(i * kBlockSize + threadIdx.x,
+               SampleGradient<A>{place.swapped & 2 ? -y : y, place.swapped & 1 ? -x : x, scale});
   }
 }
 
@@ -271,17 +311,20 @@ struct CornerTerms {
   __device__ __forceinline__ int64_t target(int64_t term) const {
     const auto tile = tile_of(term);
     if (!tile.has(slot_of(term))) return -1;
-    const int64_t offset = tile.template read<A>(slot_of(term)).corner(term % kCorners, tile.steps());
-    return offset < 0 ? -1 : offset / features.channels;
+    const uint32_t pixel = tile.template read<A>(slot_of(term)).corner(term % kCorners, tile.width());
+    return pixel == kNoPixel
+               ? -1
+               : (tile.source_offset() + pixel * features.source.pixel_stride) / features.channels;
   }
 
   template <int kWidth>
   __device__ __forceinline__ auto adder(int64_t channel) const {
-    return [this, grads = features.target_channel<T>(channel)](Pack<T, kWidth>& sum, int64_t term) {
-      const PlacedSample<A> sample = tile_of(term).template read<A>(slot_of(term));
-      const Bilinear<A>& at = sample.bilinear;
+    return [this, channel](Pack<T, kWidth>& sum, int64_t term) {
+      const auto tile = tile_of(term);
+      const Bilinear<A> at = tile.template read<A>(slot_of(term)).bilinear;
       const A weight = at.scale * (term & 2 ? at.y : 1 - at.y) * (term & 1 ? at.x : 1 - at.x);
-      add_scaled(sum, weight, load_pack<kWidth>(grads + sample.target));
+      const T* grad = features.target_rows<T>(tile.target_offset(), channel)[tile.target(slot_of(term))];
+      add_scaled(sum, weight, load_pack<kWidth>(grad));
     };
   }
 };
@@ -303,10 +346,12 @@ void backward_of_samples(Cuda cuda, DType dtype, Features features, int64_t rows
       });
     });
     features.sums = nullptr;
-    if (features.source == nullptr) return;
+    if (features.source.data == nullptr) return;
   }
   dispatch_vectors<4>(dtype, features, [&]<class T, class V>() {
-    backward_kernel<T, V><<<blocks_for(tiles.count, 1), kBlockSize, 0, cuda.stream>>>(
+    const auto kernel = backward_kernel<T, V, Tiles>;
+    allow_shared_memory(kernel, sizeof(BackwardShared<Acc<T>>));
+    kernel<<<blocks_for(tiles.count, 1), kBlockSize, sizeof(BackwardShared<Acc<T>>), cuda.stream>>>(
         tiles, features, group_size_log2(features.channels / V::kWidth));
   });
 }

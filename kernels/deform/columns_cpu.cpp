@@ -17,6 +17,12 @@ class Samples {
         slice_(columns.slice),
         group_channels_(pass.group_channels()) {}
 
+  struct Placed {
+    Bilinear<A> bilinear;
+    Corners<T> corners;
+    T* columns;  // of its first slice
+  };
+
   int64_t windows() const { return pass_.geometry.targets.pixels(); }
   int64_t window_elements() const { return kCorners * pass_.geometry.taps() * pass_.channels; }
 
@@ -25,14 +31,20 @@ class Samples {
   MYOP_INLINE void for_each(int64_t begin, int64_t end, int64_t first_group, int64_t end_group,
                             const Body& body) const {
     const conv::Geometry& geometry = pass_.geometry;
+    const Source& source = pass_.source;
     Pixel window = geometry.targets.pixel(begin);
     for (int64_t index = begin; index < end; ++index, window = geometry.targets.after(window)) {
       for (int64_t group = first_group; group < end_group; ++group) {
         KernelTap tap{};
         for (tap.row = 0; tap.row < geometry.tap_rows; ++tap.row) {
           for (tap.column = 0; tap.column < geometry.tap_columns; ++tap.column, ++tap.index) {
-            body(window, group * geometry.taps() + tap.index,
-                 read_sample<A>(pass_, group_channels_, slice_, window, group, tap));
+            const int64_t channel = group * geometry.taps() + tap.index;
+            const Sample<A> sample = read_sample<A>(pass_, window, channel, tap);
+            const int64_t first = group * group_channels_;
+            body(window, channel,
+                 Placed{sample.bilinear,
+                        {sample, geometry.windows.x.size, source.pixel_stride, first * source.channel_stride},
+                        columns_ + (index * pass_.channels + first) * geometry.taps() + tap.index * slice_});
           }
         }
       }
@@ -42,16 +54,12 @@ class Samples {
   // Calls body(corners, run, its offset in the source, its columns) for channels of a sample. They are whole
   // slices, or lie within one.
   template <class Body>
-  MYOP_INLINE void for_each_run(const PlacedSample<A>& sample, int64_t begin, int64_t end,
-                                const Body& body) const {
-    const Image& source = pass_.source;
-    const Corners<T> corners(sample, {source.row_stride, source.column_stride});
+  MYOP_INLINE void for_each_run(const Placed& sample, int64_t begin, int64_t end, const Body& body) const {
+    const int64_t stride = pass_.source.channel_stride;
     const int64_t slice_stride = slice_ * pass_.geometry.taps();
-    T* columns =
-        columns_ + sample.target + (begin < slice_ ? begin : begin / slice_ * slice_stride + begin % slice_);
+    T* columns = sample.columns + (begin < slice_ ? begin : begin / slice_ * slice_stride + begin % slice_);
     for (int64_t channel = begin; channel < end; channel += slice_, columns += slice_stride) {
-      body(corners, ChannelRun<T>{std::min(slice_, end - channel), source.channel_stride},
-           channel * source.channel_stride, columns);
+      body(sample.corners, ChannelRun<T>{std::min(slice_, end - channel), stride}, channel * stride, columns);
     }
   }
 
@@ -59,10 +67,9 @@ class Samples {
   // gradient, and then with `fill` the columns themselves.
   void gather(const Fields& grads, bool fill) const {
     const bool wants_gradients = grads.arrays().has_data();
-    const T* source = pass_.source.template channel<T>(0);
+    const T* source = static_cast<const T*>(pass_.source.data);
     parallel_for(windows(), window_elements(), [&](int64_t begin, int64_t end) {
-      const auto visit = [&](Pixel window, int64_t channel,
-                             const PlacedSample<A>& sample) MYOP_INLINE_LAMBDA {
+      const auto visit = [&](Pixel window, int64_t channel, const Placed& sample) MYOP_INLINE_LAMBDA {
         std::array<A, kCorners> dots{};
         for_each_run(sample, 0, group_channels_,
                      [&](const Corners<T>& corners, ChannelRun<T> run, int64_t at, T* columns)
@@ -94,7 +101,7 @@ class Samples {
       const int64_t image = task % images;
       const int64_t group = task / images % pass_.offset_groups;
       const int64_t begin = task / planes * share;
-      const auto visit = [&](Pixel, int64_t, const PlacedSample<A>& sample) MYOP_INLINE_LAMBDA {
+      const auto visit = [&](Pixel, int64_t, const Placed& sample) MYOP_INLINE_LAMBDA {
         for_each_run(sample, begin, std::min(begin + share, group_channels_),
                      [&](const Corners<T>& corners, ChannelRun<T> run, int64_t at, const T* grad)
                          MYOP_INLINE_LAMBDA { corners.scatter(run, grad, sums + at); });

@@ -11,7 +11,7 @@ struct Tiles {
   Field grad_offset;
   Field grad_mask;
   int64_t group_channels;
-  int64_t slice;
+  uint32_t window_slices;
   WindowOrder order;
   int taps;     // of a tile
   int windows;  // likewise
@@ -27,7 +27,7 @@ struct Tiles {
         grad_offset(args.grad_offset),
         grad_mask(args.grad_mask),
         group_channels(pass.group_channels()),
-        slice(args.columns.slice),
+        window_slices(pass.channels / args.columns.slice * pass.geometry.taps()),
         order(pass.geometry),
         taps(static_cast<int>(std::min<int64_t>(pass.geometry.taps(), max_size))),
         taps_first(taps_first),
@@ -43,6 +43,7 @@ struct Tiles {
   struct Tile {
     const Tiles& all;
     int64_t group;
+    int first_channel;  // of the mask
     int first_tap;
     int first_window;
 
@@ -59,40 +60,38 @@ struct Tiles {
     }
 
     template <class A>
-    __device__ __forceinline__ PlacedSample<A> read(int slot) const {
+    __device__ __forceinline__ Sample<A> read(int slot) const {
       const auto [tap, window] = split(slot);
-      return read_sample<A>(all.pass, all.group_channels, all.slice, all.order.window(window), group,
-                            all.order.tap(tap));
+      return read_sample<A>(all.pass, all.order.window(window), first_channel + tap, all.order.tap(tap));
+    }
+
+    __device__ __forceinline__ uint32_t target(int slot) const {
+      const auto [tap, window] = split(slot);
+      return all.order.row(all.order.window(window)) * all.window_slices + tap;
     }
 
     template <class A>
     __device__ __forceinline__ void write(int slot, SampleGradient<A> gradient) const {
       const auto [tap, window] = split(slot);
       const Fields fields{all.grad_offset, all.grad_mask};
-      fields.arrays().write(fields.index(all.order.window(window), group * all.pass.geometry.taps() + tap),
-                            gradient);
+      fields.arrays().write(fields.index(all.order.window(window), first_channel + tap), gradient);
     }
 
-    __device__ __forceinline__ CornerSteps steps() const {
-      return {all.pass.source.row_stride, all.pass.source.column_stride};
+    __device__ __forceinline__ int64_t source_offset() const {
+      return group * all.group_channels * all.pass.source.channel_stride;
     }
-
+    __device__ __forceinline__ int64_t target_offset() const { return first_channel * all.group_channels; }
+    __device__ __forceinline__ int width() const { return all.pass.geometry.windows.x.size; }
     __device__ __forceinline__ int pitch() const { return 45; }  // the buckets as a square
   };
 
   __device__ __forceinline__ Tile at(int64_t index) const {
     const int64_t rest = groups.divide(index);
     const int64_t patch = tap_tiles.divide(rest);
-    return {*this, index - rest * groups.value, static_cast<int>(rest - patch * tap_tiles.value) * taps,
-            static_cast<int>(patch) * windows};
+    const int64_t group = index - rest * groups.value;
+    return {*this, group, static_cast<int>(group * pass.geometry.taps()),
+            static_cast<int>(rest - patch * tap_tiles.value) * taps, static_cast<int>(patch) * windows};
   }
-};
-
-template <class A>
-struct alignas(16) Entry {
-  int64_t cell;  // as in SortedSample
-  int64_t target;
-  std::array<A, kCorners> weights;
 };
 
 // A thread works out each sample of the tile, and then a few lanes share its channels.
@@ -102,42 +101,35 @@ __global__ void __launch_bounds__(kBlockSize)
                   int lanes_log2) {
   using A = Acc<T>;
   __shared__ Entry<A> entries[kBlockSize];
+  __shared__ uint32_t rows[kBlockSize];
+  constexpr uint32_t kAbsent = UINT32_MAX;
   const Tiles::Tile tile = tiles.at(blockIdx.x);
-  Entry<A> own{.target = -1};
-  if (tile.has(threadIdx.x)) {
-    const PlacedSample<A> sample = tile.read<A>(threadIdx.x);
-    own = {sample.source * 16 + sample.inside, sample.target, sample.bilinear.weights()};
-  }
-  entries[threadIdx.x] = own;
+  const bool real = tile.has(threadIdx.x);
+  entries[threadIdx.x] = Entry<A>::of(real ? tile.read<A>(threadIdx.x) : Sample<A>{}, tile.width());
+  rows[threadIdx.x] = real ? tile.target(threadIdx.x) : kAbsent;
   __syncthreads();
 
   const int lane = threadIdx.x & (1 << lanes_log2) - 1;
-  for (int64_t channel = lane * V::kWidth; channel < features.channels; channel += V::kWidth << lanes_log2) {
-    const T* source = static_cast<const T*>(features.source) + channel * features.channel_stride;
-    T* targets = features.target_channel<T>(channel);
+  for (int channel = lane * V::kWidth; channel < features.channels; channel += V::kWidth << lanes_log2) {
+    const Rows<const T> source = features.source_rows<T>(tile.source_offset(), channel);
+    const Rows<T> targets = features.target_rows<T>(tile.target_offset(), channel);
 #pragma unroll 2
     for (int slot = threadIdx.x >> lanes_log2; slot < tiles.size; slot += kBlockSize >> lanes_log2) {
-      const Entry<A> entry = entries[slot];
       typename V::Values sum{};
-      MYOP_UNROLL
-      for (int corner = 0; corner < kCorners; ++corner) {
-        const T* from = source + (entry.cell >> 4) + tile.steps().to(corner);
-        add_scaled(sum, entry.weights[corner],
-                   V::load_if(entry.cell >> corner & 1, from, features.channel_stride));
-      }
-      if (entry.target >= 0) store_pack(targets + entry.target, sum);
+      Entry<A>(entries[slot]).template add_to<V>(sum, source, features.source.channel_stride);
+      if (rows[slot] != kAbsent) store_whole_pack(targets[rows[slot]], sum);
     }
   }
 }
 
 Features features_of(const Col2imArgs& args) {
   const Pass& pass = args.pass;
-  return {.channels = pass.group_channels(),
-          .source = pass.source.data,
-          .channel_stride = pass.source.channel_stride,
+  return {.channels = static_cast<int>(pass.group_channels()),
+          .source = pass.source,
           .sums = args.sums,
           .targets = args.columns.data,
-          .slice = args.columns.slice,
+          .row_stride = args.columns.slice,
+          .slice = static_cast<int>(args.columns.slice),
           .slice_stride = args.columns.slice * pass.geometry.taps(),
           .refill = args.refill,
           .wants_gradients = Fields{args.grad_offset, args.grad_mask}.arrays().has_data()};
@@ -150,7 +142,7 @@ void im2col(Cuda cuda, const Pass& pass, Columns columns) {
   const Col2imArgs args{pass, columns};
   const Features features = features_of(args);
   // In NCHW it is neighbouring windows that read neighbouring addresses.
-  const bool channels_last = features.channel_stride == 1;
+  const bool channels_last = pass.source.channel_stride == 1;
   const Tiles tiles(args, channels_last, std::min(min_tile_size(features), kBlockSize), kBlockSize);
   dispatch_vectors<8>(pass.dtype, features, [&]<class T, class V>() {
     im2col_kernel<T, V><<<blocks_for(tiles.count, 1), kBlockSize, 0, cuda.stream>>>(

@@ -30,25 +30,23 @@ struct KernelTap {
 };
 
 template <class A, class P>
-MYOP_INLINE Sample<A> sample_beside(const conv::Windows& windows, Pixel window, KernelTap tap, P y, P x,
+MYOP_INLINE Sample<A> sample_beside(const conv::Geometry& geometry, Pixel window, KernelTap tap, P y, P x,
                                     A scale) {
-  return Sample<A>::of(Coordinate<A>::beside(windows.y.start(window.y) + tap.row * windows.y.dilation, y),
-                       Coordinate<A>::beside(windows.x.start(window.x) + tap.column * windows.x.dilation, x),
-                       scale, windows.y.size, windows.x.size);
+  const auto& [rows, columns] = geometry.windows;
+  return Sample<A>::of(
+      Coordinate<A>::beside(rows.start(window.y) + tap.row * rows.dilation, y),
+      Coordinate<A>::beside(columns.start(window.x) + tap.column * columns.dilation, x), scale,
+      static_cast<uint32_t>(window.image - geometry.targets.first_image) * rows.size * columns.size,
+      rows.size, columns.size);
 }
 
+// `channel` is the mask's.
 template <class A>
-MYOP_INLINE PlacedSample<A> read_sample(const Pass& pass, int64_t group_channels, int64_t slice, Pixel window,
-                                        int64_t group, KernelTap tap) {
-  const conv::Geometry& geometry = pass.geometry;
+MYOP_INLINE Sample<A> read_sample(const Pass& pass, Pixel window, int64_t channel, KernelTap tap) {
   const Fields fields{pass.offset, pass.mask};
-  const Sample<A> sample = fields.arrays().read<A>(
-      fields.index(window, group * geometry.taps() + tap.index),
-      [&](auto y, auto x, A scale) { return sample_beside(geometry.windows, window, tap, y, x, scale); });
-  const int64_t channel = group * group_channels;
-  return {sample,
-          pass.source.offset({window.image, sample.y, sample.x}) + channel * pass.source.channel_stride,
-          (geometry.targets.index(window) * pass.channels + channel) * geometry.taps() + tap.index * slice};
+  return fields.arrays().read<A>(fields.index(window, channel), [&](auto y, auto x, A scale) {
+    return sample_beside(pass.geometry, window, tap, y, x, scale);
+  });
 }
 
 }  // namespace myop::kernels::deform

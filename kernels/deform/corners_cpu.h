@@ -28,10 +28,14 @@ class Corners {
   using A = Acc<T>;
 
  public:
-  MYOP_INLINE Corners(const PlacedSample<A>& sample, CornerSteps steps)
+  // The channels start at `first` in the source.
+  MYOP_INLINE Corners(const Sample<A>& sample, int width, int64_t pixel_stride, int64_t first)
       : weights_(sample.bilinear.weights()) {
     MYOP_UNROLL
-    for (int corner = 0; corner < kCorners; ++corner) offsets_[corner] = sample.corner(corner, steps);
+    for (int corner = 0; corner < kCorners; ++corner) {
+      const uint32_t pixel = sample.corner(corner, width);
+      offsets_[corner] = pixel == kNoPixel ? -1 : first + pixel * pixel_stride;
+    }
   }
 
   // Sets `to` to the sample's value, or with kAdd adds that.

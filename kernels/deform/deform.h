@@ -17,13 +17,24 @@ struct Field : Image {
   DType dtype = DType::kFloat32;
 };
 
-// Some windows of a deformable convolution, fewer than 2^31.
+// So that a pixel's address is one multiplication of 32-bit numbers.
+constexpr int64_t kMaxPixels = UINT32_MAX;
+constexpr int64_t kMaxChannels = int64_t{1} << 28;
+
+// Whole images, aligned: some in channels-last, or one in NCHW.
+struct Source {
+  const void* data;
+  int64_t pixel_stride;
+  int64_t channel_stride;
+};
+
+// Some windows of a deformable convolution. They are fewer than 2^31, and so are their columns' slices.
 struct Pass {
   conv::Geometry geometry;
   DType dtype;
   int64_t channels;  // of the source
   int64_t offset_groups;
-  Image source;  // whole images: contiguous or channels-last, and aligned
+  Source source;  // the images of those windows
   Field offset;
   Field mask;
 
@@ -54,8 +65,9 @@ struct Col2imArgs {
 template <class Backend>
 void col2im(Backend, const Col2imArgs& args);
 
-// The forward pass on tensor cores, without columns. The source is channels-last and within gemm's limits,
-// with whole sectors in a group and whole 16-byte vectors in an offset group. Offset and mask are no doubles.
+// The forward pass on tensor cores, without columns. The source is channels-last,
+// with whole sectors in a group and whole 16-byte vectors in an offset group. Neither offset nor mask is
+// float64.
 struct ImplicitGemmArgs {
   Pass pass;
   gemm::Channels channels;
@@ -79,9 +91,9 @@ struct AttentionArgs {
   int64_t pixels;  // of all levels: at most 2^30
   int64_t heads;
   int64_t head_size;
-  int64_t queries;
+  int64_t queries;  // likewise
   int64_t levels;
-  int64_t points;
+  int64_t points;     // at most 2^30 with the levels
   const void* value;  // [batch, pixels, heads, head_size]
   Indices shapes;     // [levels, 2]
   Floats locations;   // [batch, queries, heads, levels, points, 2]

@@ -1,8 +1,6 @@
 // The deformable convolution's forward pass as an implicit GEMM, in which a gather has four corners.
-//
-// With narrow offset groups a tile has too many samples for shared memory. So unlike gemm::implicit_gemm this
-// lists no entries: each lane works out its samples as it goes, from offsets that it loaded a step before.
 #include "kernels/common/cuda/warp.cuh"
+#include "kernels/deform/gather.cuh"
 #include "kernels/deform/windows.cuh"
 #include "kernels/gemm/implicit_gemm.cuh"
 
@@ -10,30 +8,86 @@ namespace myop::kernels::deform {
 namespace {
 
 using gemm::kQuad;
+using gemm::kStepChunks;
 using gemm::Vector;
 
-// In vectors of the source, modulo 2^32.
-struct SourceLayout {
-  uint32_t pixel;
-  uint32_t line;
-  uint32_t image;
-  int group;
-  Divisor<int32_t> offset_group;
+constexpr int kThreads = 2 * gemm::kWarpgroupSize;
+constexpr int kWarpRows = 16;
+constexpr int kRowEntries = 9;
+
+// With narrow offset groups, all of a tile's samples would not fit in shared memory. So each warp lists those
+// of a few steps at a time, which for a 3 x 3 kernel with wide offset groups are all.
+struct WarpEntries {
+  float4 weights[kWarpRows * kRowEntries];
+  uint2 cells[kWarpRows * kRowEntries];  // Sample::pixel and Sample::inside
 };
+
+// How the vectors of a step map to samples.
+struct SampleOrder {
+  int group_vectors;
+  Divisor<int32_t> offset_group;  // its vectors
+  int vectors_log2;               // that are sure to share a sample
+  int round_steps;                // whose entries a warp holds
+
+  SampleOrder(const gemm::Problem& problem, const gemm::KOrder& order, int offset_group_vectors)
+      : group_vectors(problem.group_vectors()),
+        offset_group(offset_group_vectors),
+        vectors_log2(std::countr_zero(static_cast<unsigned>(offset_group_vectors | 2 << order.lanes_log2))),
+        round_steps(kRowEntries / (kStepChunks >> vectors_log2)) {}
+};
+
+// Lists a round of entries from `tap_step` on, in the block of inputs that starts at vector `block`.
+__device__ __forceinline__ void list_entries(const Pass& pass, const WindowOrder& windows,
+                                             const gemm::KOrder& order, const SampleOrder& samples,
+                                             int first_row, int block, int tap_step, WarpEntries& entries) {
+  constexpr int kOwn = ceil_div(kWarpRows * kRowEntries, kWarpSize);
+  const int row = lane_id() % kWarpRows;
+  const Pixel window = windows.window(min(first_row + row, windows.count() - 1));
+  const Fields fields{pass.offset, pass.mask};
+  const int64_t in_offset = pass.offset.offset(window);
+  const int64_t in_mask = pass.mask.offset(window);
+  const int taps = static_cast<int>(pass.geometry.taps());
+  const int count = samples.round_steps * kStepChunks >> samples.vectors_log2;
+  // The vectors of a round count through the block for one tap after another.
+  const auto entry_of = [&](int i) { return 2 * i + lane_id() / kWarpRows; };
+  const auto vector_of = [&](int i) {
+    return tap_step * kStepChunks + (entry_of(i) << samples.vectors_log2);
+  };
+  const auto tap_of = [&](int i) { return vector_of(i) >> order.lanes_log2 + 1; };
+
+  SampleBits bits[kOwn];
+  MYOP_UNROLL
+  for (int i = 0; i < kOwn; ++i) {
+    if (2 * i >= count) break;
+    const int group = samples.offset_group.divide(block + (vector_of(i) & order.block_vectors() - 1));
+    bits[i] =
+        fields.arrays().load_bits(fields.index(in_offset, in_mask, group * taps + min(tap_of(i), taps - 1)));
+  }
+  __syncwarp();
+  MYOP_UNROLL
+  for (int i = 0; i < kOwn; ++i) {
+    if (entry_of(i) >= count) break;
+    const auto [y, x, scale] = fields.arrays().convert(bits[i]);
+    const Sample<float> sample =
+        sample_beside(pass.geometry, window, windows.tap(min(tap_of(i), taps - 1)), y, x, scale);
+    entries.weights[row * kRowEntries + entry_of(i)] = gemm::bit_cast<float4>(sample.bilinear.weights());
+    entries.cells[row * kRowEntries + entry_of(i)] = {sample.pixel, tap_of(i) < taps ? sample.inside : 0};
+  }
+  __syncwarp();
+}
 
 // The interpolation is in float32, and is rounded once.
 template <class T>
-__device__ __forceinline__ Vector interpolate(const Vector* source, const SourceLayout& layout,
-                                              uint32_t first, const Sample<float>& sample) {
-  const uint32_t cell = first + sample.y * layout.line + sample.x * layout.pixel;
-  const std::array<float, kCorners> weights = sample.bilinear.weights();
-  Pack<T, gemm::kVectorSize<T>> sum{};
+__device__ __forceinline__ Vector interpolate(Rows<const T> source, int width, const WarpEntries& entries,
+                                              int index) {
+  using V = Vectors<T, gemm::kVectorSize<T>, false>;
+  const auto [pixel, inside] = entries.cells[index];
+  const auto weights = gemm::bit_cast<std::array<float, kCorners>>(entries.weights[index]);
+  typename V::Values sum{};
   MYOP_UNROLL
-  for (int corner = 0; corner < kCorners; ++corner) {
-    const Vector* from = source + (cell + corner / 2 * layout.line + corner % 2 * layout.pixel);
-    const Vector loaded = gemm::load_vector_if(sample.inside >> corner & 1, from);
-    add_scaled(sum, weights[corner], unpack<T, gemm::kVectorSize<T>>(gemm::bit_cast<uint4>(loaded)));
-  }
+  for (int corner = 0; corner < kCorners; ++corner)
+    add_scaled(sum, weights[corner],
+               V::load_if(inside >> corner & 1, source[pixel + corner / 2 * width + corner % 2], 1));
   Vector result;
   store_pack(reinterpret_cast<T*>(&result), sum);
   MYOP_UNROLL
@@ -41,99 +95,92 @@ __device__ __forceinline__ Vector interpolate(const Vector* source, const Source
   return result;
 }
 
-template <class T, int kColumns>
-using Shape = gemm::TileShape<T, 2, kColumns>;
+// A step is long, so two stages hide the weights' latency, and leave L1 the more for the corners.
+template <class T, int kTileColumns>
+struct Shape {
+  static constexpr int kRows = kWarpRows / 8;  // of a lane
+  static constexpr int kColumns = kTileColumns;
+  using Loop = gemm::Mainloop<T, kThreads, kColumns, 2>;
+  static constexpr int kSharedBytes = Loop::kSharedBytes + kThreads / kWarpSize * sizeof(WarpEntries);
+};
 
-// In a step, a lane takes two vectors of one tap for each of its two rows. They belong to kSamples samples.
-template <class T, int kColumns, int kSamples>
-__global__ void __launch_bounds__(Shape<T, kColumns>::kThreads, 2)
+template <class T, int kColumns>
+__global__ void __launch_bounds__(kThreads, 2)
     deform_gemm_kernel(const gemm::Problem problem, const Pass pass, const WindowOrder windows,
-                       const SourceLayout layout, const gemm::PackedWeights weights, const T* bias,
+                       const SampleOrder samples, const gemm::PackedWeights weights, const T* bias,
                        const Image target, bool strided_target) {
 #if __CUDA_ARCH__ >= 800
   using Tile = Shape<T, kColumns>;
-  constexpr int kRows = Tile::kRows;
   const typename Tile::Loop mainloop;
+  auto& entries = reinterpret_cast<WarpEntries*>(shared_array<char>() + Tile::Loop::kSharedBytes)[warp_id()];
   __syncthreads();
 
   const gemm::KOrder& order = weights.order;
   const unsigned tiles_across = weights.column_tiles * static_cast<unsigned>(problem.channels.groups);
   const unsigned across = blockIdx.x % tiles_across;
   const int group = across / weights.column_tiles;
-  const Vector* tiles = weights.tiles + across * order.steps() * kColumns * gemm::kStepChunks;
-  const auto next_tile = [&] { return std::exchange(tiles, tiles + kColumns * gemm::kStepChunks); };
-
-  const int first_row =
-      blockIdx.x / tiles_across * gemm::kTileRows + warp_id() * 8 * kRows + lane_id() / kQuad;
-  const Fields fields{pass.offset, pass.mask};
-  Pixel pixels[kRows];
-  uint32_t images[kRows];
-  int64_t in_offset[kRows];
-  int64_t in_mask[kRows];
-  MYOP_UNROLL
-  for (int row = 0; row < kRows; ++row) {
-    pixels[row] = windows.window(min(first_row + 8 * row, windows.count() - 1));
-    images[row] = (pixels[row].image - pass.geometry.targets.first_image) * layout.image;
-    in_offset[row] = pass.offset.offset(pixels[row]);
-    in_mask[row] = pass.mask.offset(pixels[row]);
-  }
+  const Vector* tiles = weights.tiles + across * order.steps() * kColumns * kStepChunks;
+  const auto next_tile = [&] { return std::exchange(tiles, tiles + kColumns * kStepChunks); };
+  const int first_row = blockIdx.x / tiles_across * gemm::kTileRows + warp_id() * kWarpRows;
 
   // Odd rows load their vectors in the other order, as in gemm::implicit_gemm.
   const int lane = threadIdx.x % kQuad;
-  const int swapped = threadIdx.x / kQuad % 2;
-  const int own_vectors[2] = {order.vector(lane, swapped), order.vector(lane, 1 - swapped)};
+  const int swapped = gemm::keep_in_register(threadIdx.x / kQuad % 2);
+  int own_vectors[2];
+  int own_entries[2];
+  MYOP_UNROLL
+  for (int which = 0; which < 2; ++which) {
+    own_vectors[which] = gemm::keep_in_register(order.vector(lane, which ^ swapped));
+    const int in_step = order.tap(0, lane) * order.block_vectors() + own_vectors[which];
+    own_entries[which] =
+        gemm::keep_in_register(lane_id() / kQuad * kRowEntries + (in_step >> samples.vectors_log2));
+  }
+
+  int block = group * samples.group_vectors;
   int tap_step = 0;
-  int block = group * layout.group;
-  const int end = block + layout.group;
-
-  uint3 bits[kRows][kSamples];
-  const auto load_offsets = [&] {
-    const int tap = min(order.tap(tap_step, lane), problem.taps - 1);
+  int round_step = 0;
+  bool listed = false;
+  const auto take = [&](gemm::FragmentA<Tile::kRows>& words) {
+    if (!listed) list_entries(pass, windows, order, samples, first_row, block, tap_step, entries);
+    const int first_entry = round_step * kStepChunks >> samples.vectors_log2;
+    Vector vectors[Tile::kRows][2];
     MYOP_UNROLL
-    for (int which = 0; which < kSamples; ++which) {
-      const int channel = layout.offset_group.divide(block + own_vectors[which]) * problem.taps + tap;
+    for (int which = 0; which < 2; ++which) {
+      const Rows source(reinterpret_cast<const T*>(problem.source + (block + own_vectors[which])),
+                        pass.channels);
       MYOP_UNROLL
-      for (int row = 0; row < kRows; ++row)
-        bits[row][which] = fields.arrays().load_bits(fields.index(in_offset[row], in_mask[row], channel));
-    }
-  };
-  const auto take = [&](gemm::FragmentA<kRows>& words) {
-    const KernelTap tap = windows.tap(order.tap(tap_step, lane));
-    const int own_block = block;
-    Sample<float> samples[kRows][kSamples];
-    MYOP_UNROLL
-    for (int i = 0; i < kRows * kSamples; ++i) {
-      const auto [y, x, scale] = fields.arrays().convert(bits[i / kSamples][i % kSamples]);
-      Sample<float>& sample = samples[i / kSamples][i % kSamples];
-      sample = sample_beside(pass.geometry.windows, pixels[i / kSamples], tap, y, x, scale);
-      if (tap.index >= problem.taps) sample.inside = 0;
-    }
-    if (++tap_step == order.tap_steps) tap_step = 0, block += order.block_vectors();
-    if (block < end) load_offsets();
-    MYOP_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      Vector vectors[2];
-      MYOP_UNROLL
-      for (int which = 0; which < 2; ++which) {
-        vectors[which] = interpolate<T>(problem.source, layout, images[row] + own_block + own_vectors[which],
-                                        samples[row][which % kSamples]);
+      for (int row = 0; row < Tile::kRows; ++row) {
+        vectors[row][which] = interpolate(source, pass.geometry.windows.x.size, entries,
+                                          first_entry + own_entries[which] + 8 * row * kRowEntries);
       }
-      MYOP_UNROLL
-      for (int i = 0; i < gemm::kStepChunks; ++i)
-        words[row][i] = swapped ? vectors[1 - i / 4].words[i % 4] : vectors[i / 4].words[i % 4];
     }
+    MYOP_UNROLL
+    for (int row = 0; row < Tile::kRows; ++row) {
+      MYOP_UNROLL
+      for (int i = 0; i < kStepChunks; ++i)
+        words[row][i] = swapped ? vectors[row][1 - i / 4].words[i % 4] : vectors[row][i / 4].words[i % 4];
+    }
+
+    listed = ++round_step < samples.round_steps;
+    if (++tap_step == order.tap_steps) {
+      const int next = block + order.block_vectors();
+      listed =
+          order.tap_steps <= samples.round_steps &&
+          samples.offset_group.divide(block) == samples.offset_group.divide(next + order.block_vectors() - 1);
+      block = next, tap_step = 0, round_step = 0;
+    }
+    if (!listed) round_step = 0;
   };
 
-  gemm::Accumulators<kRows, kColumns> acc;
-  load_offsets();
+  gemm::Accumulators<Tile::kRows, kColumns> acc;
   mainloop.run(
       acc, static_cast<int>(order.steps()), next_tile, [] {}, take);
 
-  int64_t targets[8 * kRows];
+  int64_t targets[kWarpRows];
   MYOP_UNROLL
-  for (int row = 0; row < kRows; ++row) {
-    const int index = first_row + 8 * row;
-    targets[8 * row] = index < windows.count() ? target.offset(windows.window(index)) : -1;
+  for (int row = 0; row < kWarpRows; row += 8) {
+    const int index = first_row + row + lane_id() / kQuad;
+    targets[row] = index < windows.count() ? target.offset(windows.window(index)) : -1;
   }
   const int first_output = across % weights.column_tiles * kColumns;
   if (strided_target) {
@@ -156,27 +203,21 @@ void convolve_implicit_gemm(Cuda cuda, const ImplicitGemmArgs& args) {
                               static_cast<const Vector*>(pass.source.data),
                               args.target.data,
                               args.target.channel_stride};
-  const int vector = gemm::vector_size(pass.dtype);
-  const auto in_vectors = [&](int64_t elements) { return static_cast<uint32_t>(elements / vector); };
-  const SourceLayout layout{in_vectors(pass.source.column_stride), in_vectors(pass.source.row_stride),
-                            in_vectors(pass.source.image_stride), problem.group_vectors(),
-                            Divisor<int32_t>(pass.group_channels() / vector)};
   const gemm::PackedWeights weights =
       gemm::pack_weights(cuda, problem, args.filter, args.channels.outputs <= 64 ? 64 : 128, /*splits=*/1);
-  const bool shares_samples = layout.offset_group.value % (2 << weights.order.lanes_log2) == 0;
+  const SampleOrder samples(problem, weights.order,
+                            static_cast<int>(pass.group_channels() / gemm::vector_size(pass.dtype)));
   const int64_t tiles =
       ceil_div<int64_t>(problem.rows, gemm::kTileRows) * weights.column_tiles * args.channels.groups;
   gemm::dispatch_tensor_core_type(pass.dtype, [&]<class T>() {
-    const auto launch = [&]<int kColumns>() {
-      constexpr int kSharedBytes = Shape<T, kColumns>::Loop::kSharedBytes;
-      const auto kernel =
-          shares_samples ? deform_gemm_kernel<T, kColumns, 1> : deform_gemm_kernel<T, kColumns, 2>;
-      allow_shared_memory(kernel, kSharedBytes);
-      kernel<<<blocks_for(tiles, 1), Shape<T, kColumns>::kThreads, kSharedBytes, cuda.stream>>>(
-          problem, pass, windows, layout, weights, static_cast<const T*>(args.bias), args.target,
+    const auto launch = [&]<class Tile>(Tile) {
+      const auto kernel = deform_gemm_kernel<T, Tile::kColumns>;
+      allow_shared_memory(kernel, Tile::kSharedBytes);
+      kernel<<<blocks_for(tiles, 1), kThreads, Tile::kSharedBytes, cuda.stream>>>(
+          problem, pass, windows, samples, weights, static_cast<const T*>(args.bias), args.target,
           problem.has_strided_target());
     };
-    weights.columns == 64 ? launch.template operator()<64>() : launch.template operator()<128>();
+    weights.columns == 64 ? launch(Shape<T, 64>()) : launch(Shape<T, 128>());
   });
 }
 

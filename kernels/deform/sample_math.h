@@ -18,18 +18,12 @@ struct Coordinate {
   int cell;
   A fraction;
 
-  // For a position beyond any image. An infinite one then counts for nothing, and a NaN stays one.
-  template <class P>
-  MYOP_INLINE static Coordinate outside(P position) {
-    return {-2, position != position ? static_cast<A>(position) : A{0}};  // NOLINT(misc-redundant-expression)
-  }
-
   // The offset is split before `pixel` is added, so that it keeps its precision anywhere in the image.
   template <class P>
   MYOP_INLINE static Coordinate beside(int pixel, P offset) {
-    if (!(std::abs(offset) <= conv::kMaxCoordinate)) return outside(offset);
-    const P whole = std::floor(offset);
-    return {pixel + static_cast<int>(whole), static_cast<A>(offset - whole)};
+    const P near = clamped(offset);
+    const P whole = std::floor(near);
+    return {pixel + static_cast<int>(whole), static_cast<A>(std::isnan(offset) ? offset : near - whole)};
   }
 
   // For a location that spans `size` pixels from 0 to 1.
@@ -39,14 +33,23 @@ struct Coordinate {
     // The second fma gives what the first rounded off, as doubles would. Most GPUs are slow at those.
     if constexpr (std::is_same_v<P, float>) {
       const float scale = static_cast<float>(size);
-      const float position = fmaf(location, scale, -0.5F);
-      if (!(fabsf(position) <= conv::kMaxCoordinate)) return outside(location);
-      const float whole = floorf(position);
-      const float rest = fmaf(location, scale, -0.5F - whole);
-      return {static_cast<int>(whole) - (rest < 0), static_cast<A>(rest < 0 ? rest + 1 : rest)};
+      const float near = fminf(fmaxf(location, -1.F), 1.75F);
+      const float whole = floorf(fmaf(near, scale, -0.5F));
+      const float rest = fmaf(near, scale, -0.5F - whole);
+      const bool outside = near != location;
+      return {outside ? -2 : static_cast<int>(whole) - (rest < 0),
+              isnan(location) ? location : rest + (rest < 0 ? 1.F : 0.F)};
     }
 #endif
     return beside(0, static_cast<double>(location) * size - 0.5);
+  }
+
+ private:
+  // Still beyond any image from any window. A NaN becomes a number.
+  template <class P>
+  MYOP_INLINE static P clamped(P offset) {
+    constexpr P kFar = conv::kMaxCoordinate;
+    return min_of(max_of(offset, -kFar), kFar);
   }
 };
 
@@ -79,40 +82,37 @@ struct Bilinear {
   }
 };
 
+// Pixels are numbered row by row, through all the images or levels at hand.
+constexpr uint32_t kNoPixel = UINT32_MAX;
+using CornerPixels = std::array<uint32_t, kCorners>;
+
 template <class A>
 struct Sample {
   int y;  // of corner 0
   int x;
-  unsigned inside;  // a bit for each corner that lies in the image
+  uint32_t pixel;   // likewise, modulo 2^32
+  uint32_t inside;  // a bit for each corner that lies in the image
   Bilinear<A> bilinear;
 
-  MYOP_INLINE static Sample of(Coordinate<A> y, Coordinate<A> x, A scale, int height, int width) {
-    const auto lies_in = [](unsigned position, unsigned size) { return position < size; };
-    const unsigned columns = (lies_in(x.cell, width) ? 1 : 0) | (lies_in(x.cell + 1U, width) ? 2 : 0);
-    const unsigned inside =
-        (lies_in(y.cell, height) ? columns : 0) | (lies_in(y.cell + 1U, height) ? columns << 2 : 0);
-    // A cell far away would overflow an address.
-    return {inside != 0 ? y.cell : 0, inside != 0 ? x.cell : 0, inside, {y.fraction, x.fraction, scale}};
+  // `first` is the image's first pixel.
+  MYOP_INLINE static Sample of(Coordinate<A> y, Coordinate<A> x, A scale, uint32_t first, uint32_t height,
+                               uint32_t width) {
+    const auto row = static_cast<uint32_t>(y.cell);
+    const auto column = static_cast<uint32_t>(x.cell);
+    const uint32_t columns = (column < width ? 1 : 0) | (column + 1 < width ? 2 : 0);
+    return {y.cell,
+            x.cell,
+            first + row * width + column,
+            (row < height ? columns : 0) | (row + 1 < height ? columns << 2 : 0),
+            {y.fraction, x.fraction, scale}};
   }
-};
 
-// How far the corners of a sample lie from corner 0, in elements.
-struct CornerSteps {
-  int64_t row;
-  int64_t column;
+  MYOP_INLINE uint32_t corner(uint32_t which, uint32_t width) const {
+    return (inside >> which & 1) != 0 ? pixel + which / 2 * width + which % 2 : kNoPixel;
+  }
 
-  MYOP_INLINE int64_t to(int corner) const { return corner / 2 * row + corner % 2 * column; }
-};
-
-// A sample with the places of its first channel: at corner 0 in the source, and in the columns or the result.
-template <class A>
-struct PlacedSample : Sample<A> {
-  int64_t source;
-  int64_t target;
-
-  // Or -1.
-  MYOP_INLINE int64_t corner(int which, CornerSteps steps) const {
-    return (this->inside >> which & 1) != 0 ? source + steps.to(which) : -1;
+  MYOP_INLINE CornerPixels corners(uint32_t width) const {
+    return {corner(0, width), corner(1, width), corner(2, width), corner(3, width)};
   }
 };
 
@@ -141,6 +141,30 @@ MYOP_INLINE void store(Floats array, int64_t i, A value) {
   }
 }
 
+#ifdef __CUDACC__
+// The two widths have a register each. With one, the load that is skipped would wait for the other.
+struct FloatBits {
+  float wide;
+  uint32_t narrow;
+
+  __device__ __forceinline__ static FloatBits load(Floats array, int64_t i, bool wanted) {
+    const bool is_wide = array.dtype == DType::kFloat32;
+    const char* at = static_cast<const char*>(array.data) + (i << (is_wide ? 2 : 1));
+    FloatBits bits{};
+    if (wanted && is_wide) bits.wide = __ldg(reinterpret_cast<const float*>(at));
+    if (wanted && !is_wide) bits.narrow = __ldg(reinterpret_cast<const uint16_t*>(at));
+    return bits;
+  }
+
+  __device__ __forceinline__ float value(DType dtype) const {
+    const float other = __uint_as_float(__float_as_uint(wide) + (narrow << 16));
+    return dtype == DType::kFloat16 ? __half2float(__ushort_as_half(narrow)) : other;
+  }
+};
+
+using SampleBits = std::array<FloatBits, 3>;
+#endif
+
 // Where a sample's y, x and scale lie. Without data the scale is 1.
 struct SampleIndex {
   int64_t y;
@@ -158,22 +182,14 @@ struct SampleArrays {
 
 #ifdef __CUDACC__
   // Unless there are doubles. Converting only later lets the loads overlap.
-  __device__ __forceinline__ uint3 load_bits(SampleIndex at) const {
-    const auto bits = [](Floats array, int64_t i) -> uint32_t {
-      return array.dtype == DType::kFloat32 ? __ldg(static_cast<const uint32_t*>(array.data) + i)
-                                            : __ldg(static_cast<const uint16_t*>(array.data) + i);
-    };
-    return {bits(positions, at.y), bits(positions, at.x),
-            scales.data != nullptr ? bits(scales, at.scale) : 0};
+  __device__ __forceinline__ SampleBits load_bits(SampleIndex at) const {
+    return {FloatBits::load(positions, at.y, true), FloatBits::load(positions, at.x, true),
+            FloatBits::load(scales, at.scale, scales.data != nullptr)};
   }
 
-  __device__ __forceinline__ float3 convert(uint3 bits) const {
-    const auto number = [](Floats array, uint32_t word) {
-      const float wide = __uint_as_float(word << (array.dtype == DType::kBFloat16 ? 16 : 0));
-      return array.dtype == DType::kFloat16 ? __half2float(__ushort_as_half(word)) : wide;
-    };
-    return {number(positions, bits.x), number(positions, bits.y),
-            scales.data != nullptr ? number(scales, bits.z) : 1};
+  __device__ __forceinline__ float3 convert(const SampleBits& bits) const {
+    return {bits[0].value(positions.dtype), bits[1].value(positions.dtype),
+            scales.data != nullptr ? bits[2].value(scales.dtype) : 1};
   }
 #endif
 

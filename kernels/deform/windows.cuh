@@ -30,6 +30,12 @@ class WindowOrder {
     return {box_.first_image + image, box_.rows.first + row, box_.columns.first + column};
   }
 
+  // Its place among the windows in their ordinary order.
+  __device__ __forceinline__ int row(Pixel window) const {
+    return static_cast<int>(window.image - box_.first_image) * image_.value +
+           (window.y - box_.rows.first) * box_.columns.count + (window.x - box_.columns.first);
+  }
+
   __device__ __forceinline__ KernelTap tap(int index) const {
     const int row = tap_columns_.divide(index);
     return {index, row, index - row * tap_columns_.value};

@@ -14,10 +14,8 @@
 namespace myop::deform {
 namespace {
 
-using kernels::conv::Box;
 using kernels::conv::for_each_part;
 using kernels::conv::Geometry;
-using kernels::conv::Image;
 using kernels::deform::Field;
 using kernels::deform::Pass;
 
@@ -64,7 +62,6 @@ class Layer {
     return !is_double(input) && !is_double(operands_.offset) && !is_double(operands_.mask) &&
            (input.scalar_type() != at::kFloat || convolutions_allow_tf32()) &&
            pixel_bytes % (32 * groups_) == 0 && pixel_bytes % (16 * offset_groups_) == 0 &&
-           image_bytes_ < int64_t{1} << 36 &&
            std::max(channels_ * geometry_.taps(), operands_.weight.size(0)) <= kernels::gemm::kMaxChannels &&
            tensor_cores(kDeformConv, input.device()) != kernels::gemm::TensorCores::kNone;
   }
@@ -95,22 +92,14 @@ class Layer {
 
   // The source may be undefined.
   Pass pass(const Geometry& part, const Tensor& source, bool in_rows) const {
-    const int64_t width = part.windows.x.size;
-    const int64_t plane = part.windows.y.size * width;
-    const int64_t pixel = in_rows ? channels_ : 1;
-    const Image image{data_or_null(source),
-                      plane * channels_,
-                      in_rows ? 1 : plane,
-                      width * pixel,
-                      pixel,
-                      part.targets.first_image * plane * channels_};
-    return {part,
-            kernel_dtype(operands_.input),
-            channels_,
-            offset_groups_,
-            image,
-            field_of(operands_.offset),
-            field_of(operands_.mask)};
+    const int64_t plane = int64_t{part.windows.y.size} * part.windows.x.size;
+    return {.geometry = part,
+            .dtype = kernel_dtype(operands_.input),
+            .channels = channels_,
+            .offset_groups = offset_groups_,
+            .source = {data_or_null(source), in_rows ? channels_ : 1, in_rows ? 1 : plane},
+            .offset = field_of(operands_.offset),
+            .mask = field_of(operands_.mask)};
   }
 
   // [windows, groups, a group's columns]

@@ -33,6 +33,12 @@ std::array<c10::SymInt, 3> check_arguments(const Tensor& value, const Tensor& sh
   kCheck.shape({"weights", weights},
                {batch, {"Q", locations.sym_size(1)}, heads, levels, {"P", locations.sym_size(4)}});
   kCheck.countable({"value", value}, 1, "pixels");
+  kCheck.countable({"locations", locations}, 1, "queries");
+  TORCH_CHECK(
+      (value.sym_size(2) * value.sym_size(3)).maybe_as_int().value_or(0) <= kernels::deform::kMaxChannels,
+      kCheck.op, ": value must have at most 2^28 channels, got ", value.sym_sizes());
+  TORCH_CHECK((weights.sym_size(3) * weights.sym_size(4)).maybe_as_int().value_or(0) <= int64_t{1} << 30,
+              kCheck.op, ": weights must have at most 2^30 samples for a head, got ", weights.sym_sizes());
   kCheck.index({"shapes", shapes});
   kCheck.same_device({"shapes", shapes}, {"value", value});
   for (const Argument& argument :

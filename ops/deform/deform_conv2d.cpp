@@ -1,3 +1,4 @@
+#include "kernels/deform/deform.h"
 #include "ops/common/operator.h"
 #include "ops/deform/convolution.h"
 #include "ops/myop.h"
@@ -40,8 +41,12 @@ Checked check_arguments(const Operands& operands, at::IntArrayRef stride, at::In
   TORCH_CHECK(divides(groups, weight.sym_size(0)), kCheck.op, ": input has channels for ", groups,
               " groups, which must divide weight's ", weight.sym_size(0), " output channels");
   const c10::SymInt taps = weight.sym_size(2) * weight.sym_size(3);
-  TORCH_CHECK(taps.maybe_as_int().value_or(0) < kernels::conv::kMaxCoordinate, kCheck.op,
-              ": weight must have fewer than 2^30 taps, got ", weight.sym_sizes());
+  // A symbolic size is checked when the operator runs.
+  TORCH_CHECK((channels * taps).maybe_as_int().value_or(0) <= kernels::deform::kMaxChannels, kCheck.op,
+              ": a window must have at most 2^28 channels times taps, got weight ", weight.sym_sizes());
+  TORCH_CHECK(
+      (input.sym_size(2) * input.sym_size(3)).maybe_as_int().value_or(0) <= kernels::deform::kMaxPixels,
+      kCheck.op, ": input must have fewer than 2^32 pixels in an image, got ", input.sym_sizes());
   conv::check_bias(kCheck, bias, input, weight);
   conv::Sizes4 sizes = conv::checked_result_sizes(kCheck, input, options, weight.sym_size(0));
 
