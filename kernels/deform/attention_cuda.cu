@@ -9,7 +9,10 @@ namespace {
 // of one head, since neighbouring queries mostly read the same pixels. Where a head is shorter than a cache
 // line, it takes those that share the line, or else all its reads would meet in the same banks of L1.
 struct Jobs {
+  static constexpr int kManySamples = 256;  // from which a job takes a whole warp
+
   int lanes_log2;
+  int shares_log2;     // of a job's samples, each with lanes of its own
   int heads_log2 = 0;  // that go together
   AnyDivisor queries;
   AnyDivisor slices;  // of a head, for more vectors than a warp has lanes
@@ -19,6 +22,7 @@ struct Jobs {
 
   Jobs(const AttentionArgs& args, int64_t vectors, int64_t head_bytes)
       : lanes_log2(group_size_log2(vectors)),
+        shares_log2(args.levels * args.points < kManySamples ? 0 : group_size_log2(kWarpSize) - lanes_log2),
         queries(args.queries),
         slices(ceil_div<int64_t>(vectors, kWarpSize)),
         head_groups(1),
@@ -30,12 +34,13 @@ struct Jobs {
   }
 };
 
+constexpr int kThreads = 128;
+
 // In each round every lane of a job works out one sample, and then all of them gather each of those.
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kBlockSize, 4)
+__global__ void __launch_bounds__(kThreads, 8)
     attention_kernel(const __grid_constant__ AttentionArgs args, const __grid_constant__ Jobs jobs) {
   using A = Acc<T>;
-  __shared__ Entry<A> block_entries[kBlockSize];
   // Walking to a level would cost each thread as much as several samples.
   __shared__ Level first_levels[kWarpSize];
   if (threadIdx.x < min(args.levels, int64_t{kWarpSize})) {
@@ -45,10 +50,12 @@ __global__ void __launch_bounds__(kBlockSize, 4)
   }
   const int lanes = 1 << jobs.lanes_log2;
   const int lane = threadIdx.x & lanes - 1;
-  const int jobs_in_warp = kWarpSize >> jobs.lanes_log2;
-  Entry<A>* entries = block_entries + warp_id() * kWarpSize + (lane_id() >> jobs.lanes_log2);
+  // Apart and swizzled, so that neither the stores nor the loads meet in a bank.
+  __shared__ alignas(16) CornerPixels pixels[kThreads];
+  __shared__ alignas(16) std::array<A, kCorners> weights[kThreads];
+  const int first_slot = threadIdx.x - lane + (threadIdx.x >> jobs.lanes_log2 & lanes - 1);
 
-  const int64_t job = global_thread() >> jobs.lanes_log2;
+  const int64_t job = global_thread() >> jobs.lanes_log2 + jobs.shares_log2;
   const bool real = job < jobs.count;
   int64_t rest = (real ? job : 0) >> jobs.heads_log2;
   const auto split_off = [&](const AnyDivisor& size) {
@@ -64,27 +71,33 @@ __global__ void __launch_bounds__(kBlockSize, 4)
   const Rows<const T> value(static_cast<const T*>(args.value) + rest * args.pixels * pixel_stride +
                                 head * args.head_size + (active ? channel : 0),
                             pixel_stride);
+  const int samples = static_cast<int>(args.levels * args.points);
   __syncthreads();
 
-  const int samples = static_cast<int>(args.levels * args.points);
   Level level{};
   Pack<T, kWidth> sum{};
-  for (int first = 0; first < samples; first += lanes) {
+  const int job_lanes = lanes << jobs.shares_log2;
+  for (int round = 0; round < samples; round += job_lanes) {
+    const int first = round + (threadIdx.x & job_lanes - lanes);
     if (first + lane < samples) {
       const int index = jobs.points.divide(first + lane);
       if (index < kWarpSize) level = first_levels[index];
       level.advance_to(index, args);
-      entries[lane * jobs_in_warp] =
-          Entry<A>::of(read_sample<A>(args, level, row * samples + first + lane), level.width);
+      const auto entry = Entry<A>::of(read_sample<A>(args, level, row * samples + first + lane), level.width);
+      pixels[first_slot ^ lane] = entry.pixels, weights[first_slot ^ lane] = entry.weights;
     }
     __syncwarp();
     const int count = min(samples - first, lanes);
 #pragma unroll 2
     for (int i = 0; i < count; ++i)
-      Entry<A>(entries[i * jobs_in_warp]).template add_to<Vectors<T, kWidth, false>>(sum, value, 1);
+      Entry<A>{pixels[first_slot ^ i], weights[first_slot ^ i]}.template add_to<Vectors<T, kWidth, false>>(
+          sum, value, 1);
     __syncwarp();
   }
-  if (active) store_pack(static_cast<T*>(args.out) + row * args.head_size + channel, sum);
+  for (int distance = lanes; distance < job_lanes; distance *= 2)
+    add_scaled(sum, A{1}, shuffle(sum, lane_id() ^ distance));
+  if (active && (threadIdx.x & job_lanes - lanes) == 0)
+    store_pack(static_cast<T*>(args.out) + row * args.head_size + channel, sum);
   // The other threads go on, since a Level never leads them out of bounds.
   if (global_thread() == 0 && !has_valid_shapes(args)) fail(MYOP_BAD_SHAPES);
 }
@@ -158,8 +171,8 @@ void attention(Cuda cuda, const AttentionArgs& args) {
   dispatch_floating(args.dtype, [&]<class T>() {
     dispatch_full_or_single<T>(widest_pack<T>(args.head_size, {}), [&]<int kWidth>() {
       const Jobs jobs(args, args.head_size / kWidth, args.head_size * sizeof(T));
-      attention_kernel<T, kWidth>
-          <<<blocks_for(jobs.count << jobs.lanes_log2, kBlockSize), kBlockSize, 0, cuda.stream>>>(args, jobs);
+      attention_kernel<T, kWidth><<<blocks_for(jobs.count << jobs.lanes_log2 + jobs.shares_log2, kThreads),
+                                    kThreads, 0, cuda.stream>>>(args, jobs);
     });
   });
 }

@@ -1,9 +1,9 @@
 // The backward pass of bilinear samples, for both operators.
 //
 // One atomic for each corner would cost more than all the rest. But neighbouring samples share pixels, so a
-// block sorts a tile of them by cell, and a few lanes then follow a span of that order. They keep the sums
-// for four pixels in registers, and issue an atomic only when they leave one. Corners are named by the parity
-// of their row and column, so a step into the next cell keeps two of them in place.
+// block sorts a tile of them by cell, and a few lanes then follow a span of that order. They keep four pixels
+// and the sums for them in registers, and issue an atomic only when they leave one. Corners are named by the
+// parity of their row and column, so a step into the next cell keeps two of them in place.
 //
 // `Tiles` has `count` tiles of `size` slots, and at(index) gives one, with these members:
 //
@@ -102,18 +102,28 @@ struct SortedPlace {
 template <class A>
 using SortedPlaces = std::array<SortedPlace, kMaxTileSize<A> / kBlockSize>;
 
+// No more than a tile needs, since what is left serves L1.
 template <class A>
 struct BackwardShared {
-  SortedSample<A> sorted[kMaxTileSize<A>];
-  union {
-    int buckets[kBuckets];
-    std::array<A, kCorners> dots[kMaxTileSize<A>];
-  };
+  using Dots = std::array<A, kCorners>;
+
+  SortedSample<A>* sorted;
+  int* buckets;
+  Dots* dots;  // in place of the buckets
+
+  __device__ __forceinline__ explicit BackwardShared(int size)
+      : sorted(shared_array<SortedSample<A>>()),
+        buckets(reinterpret_cast<int*>(sorted + size)),
+        dots(reinterpret_cast<Dots*>(sorted + size)) {}
+
+  static int bytes(int size) {
+    return size * sizeof(SortedSample<A>) + std::max(kBuckets * sizeof(int), size * sizeof(Dots));
+  }
 };
 
 // A counting sort. Cells that share a bucket may mix, which only costs time. Returns the number of samples.
 template <class A, class Tile>
-__device__ __forceinline__ int sort_by_cell(const Tile& tile, BackwardShared<A>& shared,
+__device__ __forceinline__ int sort_by_cell(const Tile& tile, const BackwardShared<A>& shared,
                                             SortedPlaces<A>& places) {
   constexpr int kOwnSamples = kMaxTileSize<A> / kBlockSize;
   struct alignas(16) Buckets : std::array<int, kBuckets / kBlockSize> {};
@@ -166,6 +176,7 @@ __device__ __forceinline__ int sort_by_cell(const Tile& tile, BackwardShared<A>&
 template <class T, class V>
 struct HeldPixel {
   uint32_t pixel = kNoPixel;
+  typename V::Raw values{};
   typename V::Values sums{};
 
   __device__ __forceinline__ void leave_if(bool leaves, Rows<Acc<T>> all_sums, int64_t channel_stride) const {
@@ -204,11 +215,10 @@ __device__ __forceinline__ void store_dots(std::array<A, kCorners> dots, int lan
 // Takes the samples from `begin` to `end` for the vector at `channel`, in `span` steps.
 template <class T, class V, class Tile>
 __device__ __forceinline__ void follow_span(const Tile& tile, const Features& features,
-                                            BackwardShared<Acc<T>>& shared, int begin, int end, int span,
-                                            int lanes, int channel) {
+                                            const BackwardShared<Acc<T>>& shared, int begin, int end,
+                                            int span, int lanes, int channel) {
   using A = Acc<T>;
   using Values = typename V::Values;
-  using Vector = Bits<sizeof(T) * V::kWidth>;
   const int64_t stride = features.source.channel_stride;
   const Rows<const T> source = features.source_rows<T>(tile.source_offset(), channel);
   const Rows<A> sums = features.sum_rows<A>(tile.source_offset(), channel);
@@ -216,46 +226,55 @@ __device__ __forceinline__ void follow_span(const Tile& tile, const Features& fe
   const bool has_channel = channel < features.channels;
   const bool reads = has_channel && features.source.data != nullptr;
   const bool scatters = has_channel && features.sums != nullptr;
-  const auto load_grad = [&](int i) {
-    return has_channel && i < end ? *reinterpret_cast<const Vector*>(targets[shared.sorted[i].target])
-                                  : Vector{};
-  };
-
   int lane = threadIdx.x & lanes - 1;
   ptx::opaque(lane), ptx::opaque(lanes);
+
   HeldPixel<T, V> held[kCorners];
-  Vector next = load_grad(begin);
+  typename V::Raw next_grad{};
+  const auto start_loads = [&](const SortedSample<A>& sample) {
+    MYOP_UNROLL
+    for (int corner = 0; corner < kCorners; ++corner) {
+      const uint32_t pixel = sample.pixels[corner];
+      if (pixel == kNoPixel) held[corner].values = {};
+      if (reads && pixel != kNoPixel && pixel != held[corner].pixel)
+        held[corner].values = V::load_raw(source[pixel], stride);
+    }
+    if (has_channel) next_grad = *reinterpret_cast<const typename V::Raw*>(targets[sample.target]);
+  };
+
+  // A step uses the corners first, so that the next sample's arrive while it adds to the sums.
+  SortedSample<A> sample;
+  if (begin < end) sample = shared.sorted[begin], start_loads(sample);
+  MYOP_UNROLL
+  for (int corner = 0; corner < kCorners; ++corner)
+    held[corner].pixel = begin < end ? sample.pixels[corner] : kNoPixel;
 #pragma unroll 1
   for (int step = 0; step < span; ++step) {
     const int i = begin + step;
     std::array<A, kCorners> dots{};
     if (i < end) {
-      const SortedSample<A> sample = shared.sorted[i];
-      const Values grad = unpack<T, V::kWidth>(next);
-      next = load_grad(i + 1);
-      Values loaded[kCorners];
-      MYOP_UNROLL
-      for (int corner = 0; corner < kCorners; ++corner) {
-        const uint32_t pixel = sample.pixels[corner];
-        loaded[corner] = V::load_if(reads && pixel != kNoPixel, source[pixel], stride);
-      }
+      const Values grad = unpack<T, V::kWidth>(next_grad);
       const std::array<A, kCorners> weights = sample.bilinear.weights();
       Values value{};
       MYOP_UNROLL
       for (int corner = 0; corner < kCorners; ++corner) {
+        const Values values = unpack<T, V::kWidth>(held[corner].values);
+        add_dot(dots[corner], values, grad);
+        add_scaled(value, weights[corner], values);
+      }
+      if (features.refill && has_channel) store_whole_pack(targets[sample.target], value);
+
+      sample = shared.sorted[min(i + 1, end - 1)];
+      start_loads(sample);
+      MYOP_UNROLL
+      for (int corner = 0; corner < kCorners; ++corner) {
         HeldPixel<T, V>& own = held[corner];
+        add_scaled(own.sums, weights[corner], grad);
         const bool leaves = own.pixel != sample.pixels[corner];
         own.leave_if(leaves && scatters, sums, stride);
         if (leaves) own.sums = {};
         own.pixel = sample.pixels[corner];
-        add_scaled(own.sums, weights[corner], grad);
       }
-      MYOP_UNROLL
-      for (int corner = 0; corner < kCorners; ++corner) {
-        add_dot(dots[corner], loaded[corner], grad);
-        add_scaled(value, weights[corner], loaded[corner]);
-      }
-      if (features.refill && has_channel) store_whole_pack(targets[sample.target], value);
     }
     if (features.wants_gradients)
       store_dots(dots, lanes, lane, i < end, channel >= lanes * V::kWidth, shared.dots[i].data());
@@ -269,9 +288,16 @@ __global__ void __launch_bounds__(kBlockSize, kBackwardBlocksPerSm)
     backward_kernel(const __grid_constant__ Tiles tiles, const __grid_constant__ Features features,
                     int lanes_log2) {
   using A = Acc<T>;
-  auto& shared = *shared_array<BackwardShared<A>>();
+  const BackwardShared<A> shared(tiles.size);
   const auto tile = tiles.at(blockIdx.x);
   SortedPlaces<A> places;
+  // The sorted order would fetch short rows from memory a sector at a time.
+  if (features.channels * sizeof(T) <= 64) {
+    const Rows<T> rows = features.target_rows<T>(tile.target_offset(), 0);
+    for (int slot = threadIdx.x; slot < tiles.size; slot += kBlockSize) {
+      if (tile.has(slot)) ptx::prefetch_l2(rows[tile.target(slot)]);
+    }
+  }
   const int count = sort_by_cell(tile, shared, places);
 
   // An odd span keeps a warp's samples in different banks.
@@ -349,9 +375,10 @@ void backward_of_samples(Cuda cuda, DType dtype, Features features, int64_t rows
     if (features.source.data == nullptr) return;
   }
   dispatch_vectors<4>(dtype, features, [&]<class T, class V>() {
+    using Shared = BackwardShared<Acc<T>>;
     const auto kernel = backward_kernel<T, V, Tiles>;
-    allow_shared_memory(kernel, sizeof(BackwardShared<Acc<T>>));
-    kernel<<<blocks_for(tiles.count, 1), kBlockSize, sizeof(BackwardShared<Acc<T>>), cuda.stream>>>(
+    allow_shared_memory(kernel, Shared::bytes(kMaxTileSize<Acc<T>>));
+    kernel<<<blocks_for(tiles.count, 1), kBlockSize, Shared::bytes(tiles.size), cuda.stream>>>(
         tiles, features, group_size_log2(features.channels / V::kWidth));
   });
 }

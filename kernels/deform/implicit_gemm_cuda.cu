@@ -18,8 +18,13 @@ constexpr int kRowEntries = 9;
 // With narrow offset groups, all of a tile's samples would not fit in shared memory. So each warp lists those
 // of a few steps at a time, which for a 3 x 3 kernel with wide offset groups are all.
 struct WarpEntries {
-  float4 weights[kWarpRows * kRowEntries];
-  uint2 cells[kWarpRows * kRowEntries];  // Sample::pixel and Sample::inside
+  struct alignas(16) Cell {
+    uint32_t pixel;
+    Bilinear<float> bilinear;
+  };
+
+  Cell cells[kWarpRows * kRowEntries];
+  uint8_t inside[kWarpRows * kRowEntries];
 };
 
 // How the vectors of a step map to samples.
@@ -70,24 +75,39 @@ __device__ __forceinline__ void list_entries(const Pass& pass, const WindowOrder
     const auto [y, x, scale] = fields.arrays().convert(bits[i]);
     const Sample<float> sample =
         sample_beside(pass.geometry, window, windows.tap(min(tap_of(i), taps - 1)), y, x, scale);
-    entries.weights[row * kRowEntries + entry_of(i)] = gemm::bit_cast<float4>(sample.bilinear.weights());
-    entries.cells[row * kRowEntries + entry_of(i)] = {sample.pixel, tap_of(i) < taps ? sample.inside : 0};
+    entries.cells[row * kRowEntries + entry_of(i)] = {sample.pixel, sample.bilinear};
+    entries.inside[row * kRowEntries + entry_of(i)] = tap_of(i) < taps ? sample.inside : 0;
   }
   __syncwarp();
 }
 
-// The interpolation is in float32, and is rounded once.
+// One vector of a sample, on its way from memory.
+struct Gathered {
+  Bilinear<float> bilinear;
+  Vector corners[kCorners];
+};
+
+__device__ __forceinline__ Gathered gather(Rows<const char> source, int width, const WarpEntries& entries,
+                                           int index) {
+  const WarpEntries::Cell cell = entries.cells[index];
+  const uint32_t inside = entries.inside[index];
+  Gathered gathered{cell.bilinear};
+  MYOP_UNROLL
+  for (int corner = 0; corner < kCorners; ++corner)
+    gathered.corners[corner] =
+        gemm::load_vector_if(inside >> corner & 1, source[cell.pixel + corner / 2 * width + corner % 2]);
+  return gathered;
+}
+
+// In float32, and rounded once.
 template <class T>
-__device__ __forceinline__ Vector interpolate(Rows<const T> source, int width, const WarpEntries& entries,
-                                              int index) {
-  using V = Vectors<T, gemm::kVectorSize<T>, false>;
-  const auto [pixel, inside] = entries.cells[index];
-  const auto weights = gemm::bit_cast<std::array<float, kCorners>>(entries.weights[index]);
-  typename V::Values sum{};
+__device__ __forceinline__ Vector interpolate(const Gathered& gathered) {
+  const std::array<float, kCorners> weights = gathered.bilinear.weights();
+  Pack<T, gemm::kVectorSize<T>> sum{};
   MYOP_UNROLL
   for (int corner = 0; corner < kCorners; ++corner)
     add_scaled(sum, weights[corner],
-               V::load_if(inside >> corner & 1, source[pixel + corner / 2 * width + corner % 2], 1));
+               unpack<T, gemm::kVectorSize<T>>(gemm::bit_cast<uint4>(gathered.corners[corner])));
   Vector result;
   store_pack(reinterpret_cast<T*>(&result), sum);
   MYOP_UNROLL
@@ -100,12 +120,15 @@ template <class T, int kTileColumns>
 struct Shape {
   static constexpr int kRows = kWarpRows / 8;  // of a lane
   static constexpr int kColumns = kTileColumns;
+  // A wide tile has a multiprocessor to itself, and the registers to load its corners a step ahead. Two
+  // narrow ones hide each other's loads.
+  static constexpr bool kPrefetches = kColumns > 64;
   using Loop = gemm::Mainloop<T, kThreads, kColumns, 2>;
   static constexpr int kSharedBytes = Loop::kSharedBytes + kThreads / kWarpSize * sizeof(WarpEntries);
 };
 
 template <class T, int kColumns>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, Shape<T, kColumns>::kPrefetches ? 1 : 2)
     deform_gemm_kernel(const gemm::Problem problem, const Pass pass, const WindowOrder windows,
                        const SampleOrder samples, const gemm::PackedWeights weights, const T* bias,
                        const Image target, bool strided_target) {
@@ -140,27 +163,23 @@ __global__ void __launch_bounds__(kThreads, 2)
   int tap_step = 0;
   int round_step = 0;
   bool listed = false;
-  const auto take = [&](gemm::FragmentA<Tile::kRows>& words) {
-    if (!listed) list_entries(pass, windows, order, samples, first_row, block, tap_step, entries);
-    const int first_entry = round_step * kStepChunks >> samples.vectors_log2;
-    Vector vectors[Tile::kRows][2];
+  Gathered gathered[Tile::kRows][2];
+  const auto gather_row = [&](int row) {
+    if (row == 0 && !listed) {
+      int own_first_row = first_row;
+      if (!Tile::kPrefetches) ptx::opaque(own_first_row);  // there are no registers for what would be hoisted
+      list_entries(pass, windows, order, samples, own_first_row, block, tap_step, entries);
+    }
+    const int first_entry = (round_step * kStepChunks >> samples.vectors_log2) + 8 * row * kRowEntries;
     MYOP_UNROLL
     for (int which = 0; which < 2; ++which) {
-      const Rows source(reinterpret_cast<const T*>(problem.source + (block + own_vectors[which])),
-                        pass.channels);
-      MYOP_UNROLL
-      for (int row = 0; row < Tile::kRows; ++row) {
-        vectors[row][which] = interpolate(source, pass.geometry.windows.x.size, entries,
-                                          first_entry + own_entries[which] + 8 * row * kRowEntries);
-      }
+      const Rows source(reinterpret_cast<const char*>(problem.source + (block + own_vectors[which])),
+                        pass.channels * sizeof(T));
+      gathered[row][which] =
+          gather(source, pass.geometry.windows.x.size, entries, first_entry + own_entries[which]);
     }
-    MYOP_UNROLL
-    for (int row = 0; row < Tile::kRows; ++row) {
-      MYOP_UNROLL
-      for (int i = 0; i < kStepChunks; ++i)
-        words[row][i] = swapped ? vectors[row][1 - i / 4].words[i % 4] : vectors[row][i / 4].words[i % 4];
-    }
-
+  };
+  const auto end_step = [&] {
     listed = ++round_step < samples.round_steps;
     if (++tap_step == order.tap_steps) {
       const int next = block + order.block_vectors();
@@ -171,10 +190,23 @@ __global__ void __launch_bounds__(kThreads, 2)
     }
     if (!listed) round_step = 0;
   };
+  const auto take = [&](gemm::FragmentA<Tile::kRows>& words) {
+    MYOP_UNROLL
+    for (int row = 0; row < Tile::kRows; ++row) {
+      if (!Tile::kPrefetches) gather_row(row);
+      const Vector vectors[2] = {interpolate<T>(gathered[row][0]), interpolate<T>(gathered[row][1])};
+      MYOP_UNROLL
+      for (int i = 0; i < kStepChunks; ++i)
+        words[row][i] = swapped ? vectors[1 - i / 4].words[i % 4] : vectors[i / 4].words[i % 4];
+    }
+    end_step();
+  };
+  const auto fetch = [&] {
+    if (Tile::kPrefetches) gather_row(0), gather_row(1);
+  };
 
   gemm::Accumulators<Tile::kRows, kColumns> acc;
-  mainloop.run(
-      acc, static_cast<int>(order.steps()), next_tile, [] {}, take);
+  mainloop.run(acc, static_cast<int>(order.steps()), next_tile, fetch, take);
 
   int64_t targets[kWarpRows];
   MYOP_UNROLL

@@ -41,7 +41,7 @@ struct Coordinate {
               isnan(location) ? location : rest + (rest < 0 ? 1.F : 0.F)};
     }
 #endif
-    return beside(0, static_cast<double>(location) * size - 0.5);
+    return beside(0, std::isinf(location) ? location : static_cast<double>(location) * size - 0.5);
   }
 
  private:

@@ -7,8 +7,8 @@
 
 namespace myop::kernels::gemm {
 
-// Both arrays are contiguous and aligned. On CUDA there are fewer than 2^31 rows, within the limits of
-// gemm.h, and a group's inputs are whole sectors of 32 bytes.
+// Both arrays are contiguous and aligned. On CUDA they are float32, there are fewer than 2^31 rows, within
+// the limits of gemm.h, and a group's inputs are whole sectors of 32 bytes.
 struct DenseProblem {
   DType dtype;
   Channels channels;

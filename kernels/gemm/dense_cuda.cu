@@ -7,6 +7,7 @@ namespace {
 
 // Each row reads its own.
 struct DenseGather {
+  using Element = float;
   static constexpr bool kScaled = false;
 
   int64_t row_size;  // of the target

@@ -4,6 +4,7 @@
 // A gather policy is a plain struct that is passed to the kernels by value, with these members:
 //
 //   static constexpr bool kScaled;           whether each gathered row is multiplied by its entry's scale
+//   using Element = ...;                     optionally, the only type that it is compiled for
 //   Row row(int64_t m);                      whatever describes row m of the result
 //   Row next(Row row);                       the same for m + 1
 //   int64_t target_offset(Row row);          of its first channel, in elements
@@ -157,6 +158,16 @@ void dispatch_tensor_core_type(DType dtype, const Body& body) {
       body.template operator()<T>();
     }
   });
+}
+
+// The same for a gather policy, which may serve one type alone.
+template <class Gather, class Body>
+void dispatch_gather_type(DType dtype, const Body& body) {
+  if constexpr (requires { typename Gather::Element; }) {
+    body.template operator()<typename Gather::Element>();
+  } else {
+    dispatch_tensor_core_type(dtype, body);
+  }
 }
 
 }  // namespace myop::kernels::gemm

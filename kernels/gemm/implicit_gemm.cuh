@@ -202,7 +202,7 @@ template <class Gather>
 void implicit_gemm(Cuda cuda, const Problem& problem, const Gather& gather, PackedWeights weights,
                    const void* bias) {
   if (weights.split_k.splits > 1) weights.split_k.rows = static_cast<int>(problem.rows);
-  dispatch_tensor_core_type(problem.dtype, [&]<class T>() {
+  dispatch_gather_type<Gather>(problem.dtype, [&]<class T>() {
     const auto launch = [&]<class Shape>(Shape) {
       launch_implicit_gemm<Shape>(cuda, problem, gather, weights, static_cast<const T*>(bias));
     };

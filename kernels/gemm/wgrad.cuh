@@ -204,7 +204,7 @@ void accumulate(Cuda cuda, const Problem& problem, const Gather& gather, Partial
   plan.tiles = reinterpret_cast<Vector*>(scratch);
   plan.entries = reinterpret_cast<GatherEntry*>(scratch + padded * plan.tile_bytes_per_row(problem));
 
-  dispatch_tensor_core_type(problem.dtype, [&]<class T>() {
+  dispatch_gather_type<Gather>(problem.dtype, [&]<class T>() {
     const unsigned tiles = blocks_for(problem.channels.groups * plan.column_tiles * plan.steps, 1);
     const auto pack = problem.has_strided_target() ? pack_gradient_kernel<T, true, Gather>
                                                    : pack_gradient_kernel<T, false, Gather>;

@@ -34,16 +34,11 @@ DenseProblem problem_of(const Tensor& source, const Tensor& target) {
           data_or_null(target)};
 }
 
-int xflag() {
-  const char* x = getenv("MYOP_X");
-  return x ? atoi(x) : 0;
-}
-
-// Or else cuBLAS, which would ignore the setting for convolutions, and so leave TF32 off.
-bool takes_own_gemm(const char* op, const Tensor& source, const Tensor& target, int bit) {
+// Or else cuBLAS, which is faster in 16 bits, but would ignore the setting for convolutions and leave TF32
+// off.
+bool takes_own_gemm(const char* op, const Tensor& source, const Tensor& target) {
   if (source.is_cpu()) return true;
-  return (source.scalar_type() == at::kFloat ? convolutions_allow_tf32()
-                                             : source.element_size() == 2 && (xflag() & bit)) &&
+  return source.scalar_type() == at::kFloat && convolutions_allow_tf32() &&
          source.size(2) * source.element_size() % (2 * kVectorBytes) == 0 &&
          source.size(1) * std::max(source.size(2), target.size(2)) <= kernels::gemm::kMaxChannels &&
          tensor_cores(op, source.device()) != kernels::gemm::TensorCores::kNone;
@@ -85,7 +80,7 @@ void from_rows(const char* op, const Tensor& rows, const Tensor& images) {
 
 void multiply_rows(const char* op, const Tensor& source, const Tensor& weights, const Tensor& bias,
                    const Tensor& target) {
-  if (takes_own_gemm(op, source, target, 1)) {
+  if (takes_own_gemm(op, source, target)) {
     const kernels::gemm::Weights filter{
         data_or_null(weights), weights.stride(0), weights.stride(1), weights.stride(2), 0, 0, 1};
     return launch(op, source.device(), [&](auto backend) {
@@ -98,12 +93,19 @@ void multiply_rows(const char* op, const Tensor& source, const Tensor& weights, 
   if (bias.defined()) target.add_(bias.view({target.size(1), -1}));
 }
 
+int64_t WeightGradient::scratch_per_row(const Tensor& source, int64_t groups, int64_t outputs) {
+  // The GEMM for TF32 packs each group's gradient into tiles.
+  constexpr int64_t kTile = 128;
+  const bool packs = source.is_cuda() && source.scalar_type() == at::kFloat;
+  return packs ? groups * kernels::ceil_div(outputs, kTile) * kTile * source.element_size() : 0;
+}
+
 void WeightGradient::add(const char* op, const Tensor& source, const Tensor& grad) {
   const at::ScalarType wide = accumulator_type(grad);
   const auto new_sums = [&](int64_t splits) {
     return new_output({splits, source.size(1), grad.size(2), source.size(2)}, grad.options().dtype(wide));
   };
-  if (takes_own_gemm(op, source, grad, 2)) {
+  if (takes_own_gemm(op, source, grad)) {
     const DenseProblem problem = problem_of(source, grad);
     if (!partials_.defined()) {
       // It never depends on the number of threads.

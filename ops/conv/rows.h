@@ -23,6 +23,9 @@ void multiply_rows(const char* op, const Tensor& source, const Tensor& weights, 
 // The gradient to those weights, from one part of the rows after another. None is larger than the first.
 class WeightGradient {
  public:
+  // At most, in bytes, for a source of that type and device.
+  static int64_t scratch_per_row(const Tensor& source, int64_t groups, int64_t outputs);
+
   void add(const char* op, const Tensor& source, const Tensor& grad);
   // [groups, outputs, inputs], in the accumulator type.
   Tensor sum() const;

@@ -19,11 +19,6 @@ using kernels::conv::Geometry;
 using kernels::deform::Field;
 using kernels::deform::Pass;
 
-int xflag2() {
-  const char* x = getenv("MYOP_X");
-  return x ? atoi(x) : 0;
-}
-
 // Of the images at hand, in the accumulator type.
 constexpr int64_t kMaxImageBytes = 96 << 20;
 
@@ -51,28 +46,41 @@ class Layer {
     return image_bytes_ <= kMaxImageBytes || conv::is_channels_last(operands_.input) || sorts;
   }
 
-  // docs/operators/deform.md states this rule, and the times behind it.
-  bool takes_implicit_gemm() const {
+  bool fits_implicit_gemm() const {
     const Tensor& input = operands_.input;
-    if (!input.is_cuda() || !reads_rows() || (xflag2() & 4)) return false;
     const auto is_double = [](const Tensor& tensor) {
       return tensor.defined() && tensor.scalar_type() == at::kDouble;
     };
     const int64_t pixel_bytes = channels_ * input.element_size();
-    return !is_double(input) && !is_double(operands_.offset) && !is_double(operands_.mask) &&
-           (input.scalar_type() != at::kFloat || convolutions_allow_tf32()) &&
+    return input.is_cuda() && reads_rows() && !is_double(input) && !is_double(operands_.offset) &&
+           !is_double(operands_.mask) && (input.scalar_type() != at::kFloat || convolutions_allow_tf32()) &&
            pixel_bytes % (32 * groups_) == 0 && pixel_bytes % (16 * offset_groups_) == 0 &&
            std::max(channels_ * geometry_.taps(), operands_.weight.size(0)) <= kernels::gemm::kMaxChannels &&
            tensor_cores(kDeformConv, input.device()) != kernels::gemm::TensorCores::kNone;
   }
 
+  // docs/operators/deform.md states this rule, and the times behind it. Each tile of 128 windows by 128
+  // outputs gathers its own samples, and has no split-K.
+  bool gains_from_implicit_gemm() const {
+    const int64_t outputs = operands_.weight.size(0) / groups_;
+    const int64_t tiles =
+        geometry_.targets.pixels() / 128 * kernels::ceil_div<int64_t>(outputs, 128) * groups_;
+    if (operands_.input.scalar_type() == at::kFloat) return tiles >= 48;
+    return tiles >= 192 && outputs >= 32 && outputs <= 128;
+  }
+
   // How many windows' columns fit in the workspace, with their rows of the result.
   int64_t affordable_windows() const {
     const Tensor& input = operands_.input;
-    const int64_t bytes = (channels_ * geometry_.taps() + operands_.weight.size(0)) * input.element_size();
-    // Smaller parts leave a GPU idle between launches; a CPU gains from parts that stay in its cache.
-    return std::max<int64_t>(
-        (int64_t{input.is_cuda() ? (xflag2() >> 8 ? xflag2() >> 8 : 64) : 16} << 20) / bytes, 1);
+    const int64_t outputs = operands_.weight.size(0);
+    const int64_t bytes = (channels_ * geometry_.taps() + outputs) * input.element_size() +
+                          conv::WeightGradient::scratch_per_row(input, groups_, outputs / groups_);
+    // A CPU gains from parts that stay in its cache. A GPU idles between small ones, and needs enough windows
+    // to fill it however wide they are.
+    constexpr int64_t kWindowsToFillAGpu = 20'000;
+    const int64_t budget =
+        input.is_cuda() ? std::clamp<int64_t>(kWindowsToFillAGpu * bytes, 64 << 20, 128 << 20) : 16 << 20;
+    return std::max<int64_t>(budget / bytes, 1);
   }
 
   // Calls body(geometry) with the windows of a few images: at most `max_windows`, unless one has more.
@@ -223,7 +231,7 @@ void backward_through_columns(const Layer& layer, const Tensor& grad, const Oper
 
 void convolve(const Operands& operands, const conv::Options& options, const Tensor& out) {
   const Layer layer(operands, options);
-  if (layer.takes_implicit_gemm())
+  if (layer.gains_from_implicit_gemm() && layer.fits_implicit_gemm())
     return convolve_implicit_gemm(layer, operands.weight, dense(operands.bias), out);
   convolve_im2col(layer, dense(operands.bias), out);
 }

@@ -24,6 +24,23 @@ struct Vectors {
     }
   }
 
+  // As they lie in memory, so that the load need not have ended before they are used.
+  using Raw = Bits<sizeof(T) * kWidth>;
+
+  __device__ __forceinline__ static Raw load_raw(const T* first, int64_t channel_stride) {
+    if constexpr (kStrided) {
+      Bits<sizeof(T)> elements[kWidth];
+      MYOP_UNROLL
+      for (int i = 0; i < kWidth; ++i)
+        elements[i] = __ldg(reinterpret_cast<const Bits<sizeof(T)>*>(first + i * channel_stride));
+      Raw raw;
+      memcpy(&raw, elements, sizeof(raw));
+      return raw;
+    } else {
+      return __ldg(reinterpret_cast<const Raw*>(first));
+    }
+  }
+
   // Zeros for an offset of -1.
   __device__ __forceinline__ static Values load(const T* plane, int64_t offset, int64_t channel_stride) {
     return load_if(offset >= 0, plane + offset, channel_stride);

@@ -118,6 +118,13 @@ def test_pixel_centres_take_the_cell_of_exact_arithmetic(device):
     assert_matches_float64(myop.deform_attention, reference.deform_attention, list(arguments.values()), 1)
 
 
+def test_an_infinite_location_on_an_empty_level(device):
+    shapes = torch.tensor([[0, 3], [1, 1]], device=device)
+    value, weights = torch.ones(1, 1, 1, 1, device=device), torch.ones(1, 1, 1, 2, 1, device=device)
+    locations = torch.tensor([torch.inf, torch.inf, 0.5, 0.5], device=device).view(1, 1, 1, 2, 1, 2)
+    assert myop.deform_attention(value, shapes, locations, weights).item() == 1
+
+
 def test_float16_sums_of_one_pixel(device):
     value = torch.ones(1, 4, 1, 8, dtype=torch.float16, device=device, requires_grad=True)
     locations = torch.full((1, 4096, 1, 1, 1, 2), 0.25, device=device)

@@ -20,7 +20,9 @@ from helpers import (
     derivatives,
     deterministic,
     dtype_name,
+    has_tensor_cores,
     in_float64,
+    launched_kernels,
     noise_like,
     tf32,
 )
@@ -104,12 +106,14 @@ LAYERS = {
     "plain": ((64, 64), (21, 27), (3, 3), 1, 1),
     "wide": ((288, 200), (13, 9), (3, 3), 1, 1),
     "narrow offset groups": ((64, 40), (17, 19), (3, 3), 1, 8),
-    "groups across offset groups": ((96, 132), (11, 16), (3, 2), 2, 3),
-    "groups within offset groups": ((128, 12), (12, 7), (2, 3), 4, 2),
-    "several taps to a step": ((48, 24), (15, 10), (1, 5), 1, 2),
+    "groups across offset groups": ((96, 134), (11, 16), (3, 2), 2, 3),
+    "groups within offset groups": ((128, 128), (12, 7), (2, 3), 4, 2),
+    "several taps to a step": ((48, 35), (15, 10), (1, 5), 1, 2),
+    "many taps": ((32, 72), (12, 13), (4, 5), 1, 1),
+    "two offset groups to a step": ((128, 100), (9, 9), (3, 3), 1, 4),
     "depthwise": ((24, 24), (14, 14), (5, 5), 24, 1),
     "rgb": ((3, 16), (19, 20), (3, 3), 1, 1),
-    "one tap": ((32, 7), (30, 33), (1, 1), 1, 1),
+    "one tap": ((32, 39), (30, 33), (1, 1), 1, 1),
     "more taps than a tile holds": ((16, 8), (35, 36), (33, 34), 1, 1),
 }
 
@@ -126,11 +130,28 @@ def test_layers(device, mode, memory_format, layer):
 
 @NEEDS_CUDA
 @for_modes
-@pytest.mark.parametrize("layer", ["plain", "narrow offset groups", "wide"])
-def test_enough_windows_to_fill_a_gpu(mode, layer):
+@for_formats
+@pytest.mark.parametrize("layer", list(LAYERS)[:-1])
+def test_enough_windows_for_the_implicit_gemm(mode, memory_format, layer):
     channels, _, *rest = LAYERS[layer]
-    arguments = convolution_arguments(2, channels, (70, 83), *rest, padding=1)
-    assert_matches(arguments, {"padding": 1}, "cuda", mode, torch.channels_last)
+    options = {"padding": (1, 2), "dilation": (1, 1 + len(layer) % 2)}
+    assert_matches(
+        convolution_arguments(3, channels, (93, 99), *rest, **options), options, "cuda", mode, memory_format
+    )
+
+
+@NEEDS_CUDA
+@for_modes
+@pytest.mark.parametrize("side", [20, 120])
+def test_which_forward_kernel_runs(mode, side):
+    dtype, setting, _ = MODES[mode]
+    input, offset, weight, *_ = placed(
+        convolution_arguments(2, (32, 32), (side, side), (3, 3)), "cuda", dtype
+    )
+    with setting():
+        launched = launched_kernels(lambda: myop.deform_conv2d(input, offset, weight))
+    assert ("deform_gemm_kernel" in launched) == (has_tensor_cores() and mode != "float32" and side == 120)
+    assert ("deform_gemm_kernel" in launched) != ("im2col_kernel" in launched)
 
 
 @for_modes
@@ -197,29 +218,32 @@ def test_the_edges_of_the_image(device, dtype, channels, dy, value, slope):
 
 
 @for_modes
-def test_a_nan_offset_spoils_only_its_own_outputs(device, mode):
+@pytest.mark.parametrize("side", [9, 90])
+def test_a_nan_offset_spoils_only_its_own_outputs(device, mode, side):
     dtype, setting, _ = MODES[mode]
-    input, offset, weight, *_ = placed(convolution_arguments(2, (32, 6), (9, 9), (3, 3), 2, 2), device, dtype)
+    input, offset, weight, *_ = placed(
+        convolution_arguments(2, (32, 64), (side, side), (3, 3), 2, 2), device, dtype
+    )
     with setting():
         expected = derivatives(myop.deform_conv2d, [input, offset, weight], 1)
         offset[1, 18 + 5, 3, 4] = math.nan
         out, grad_input, grad_offset, _ = derivatives(myop.deform_conv2d, [input, offset, weight], 1)
-    expected[0][1, 3:, 3, 4] = math.nan
+    expected[0][1, 32:, 3, 4] = math.nan
     torch.testing.assert_close(out, expected[0], rtol=0, atol=0, equal_nan=True)
     assert grad_input.isfinite().all()
     grad_offset[1, 22:24, 3, 4] = expected[2][1, 22:24, 3, 4]
     assert torch.equal(grad_offset, expected[2])
 
 
-@pytest.mark.parametrize("channels", [1, 16])
-def test_float16_keeps_its_positions_and_its_sums(device, channels):
+@pytest.mark.parametrize(("batch", "channels"), [(1, 1), (8, 32)])
+def test_float16_keeps_its_positions_and_its_sums(device, batch, channels):
     columns = torch.arange(4096, device=device)
-    row = (columns % 2).half().expand(1, channels, 1, -1).requires_grad_()
-    weight = row.new_ones(1, channels, 1, 1)
-    offset = row.new_tensor([0, 0.25]).view(1, 2, 1, 1).expand(1, 2, 1, 4096)
-    assert myop.deform_conv2d(row, offset, weight)[0, 0, 0, 1200] == 0.25 * channels
+    row = (columns % 2).half().expand(batch, channels, 1, -1).requires_grad_()
+    weight = row.new_full((channels, channels, 1, 1), 1 / channels)
+    offset = row.new_tensor([0, 0.25]).view(1, 2, 1, 1).expand(batch, 2, 1, 4096)
+    assert myop.deform_conv2d(row, offset, weight)[0, 0, 0, 1200] == 0.25
 
-    to_one_pixel = torch.stack([0 * columns, 7 - columns]).float().view(1, 2, 1, -1)
+    to_one_pixel = torch.stack([0 * columns, 7 - columns]).float().view(1, 2, 1, -1).expand_as(offset)
     (grad,) = torch.autograd.grad(myop.deform_conv2d(row, to_one_pixel, weight).sum(), row)
     assert grad[0, :, 0].eq(4096 * (columns == 7)).all()
 

@@ -10,18 +10,18 @@ from deform.test_deform_conv2d import MODES, for_formats
 from helpers import NEEDS_CUDA
 
 MIB = 2**20
-WORKSPACE = {"cuda": 264 * MIB, "cpu": 224 * MIB}
+WORKSPACE = {"cuda": 352 * MIB, "cpu": 224 * MIB}
 
 
-def assert_same_in_parts(shape, stride, device, mode, memory_format):
+def assert_same_in_parts(shape, stride, device, mode, memory_format, outputs=16, groups=1):
     dtype, setting, allowed = MODES[mode]
     batch, channels, height, width = shape
     windows = (height - 1) // stride + 1, (width - 1) // stride + 1
-    shapes = [shape, (batch, 36, *windows), (16, channels, 3, 3), (batch, 18, *windows)]
+    shapes = [shape, (batch, 36, *windows), (outputs, channels // groups, 3, 3), (batch, 18, *windows)]
     inputs = [torch.randn(size, device=device).to(dtype, memory_format=memory_format) for size in shapes]
     inputs[1] = (inputs[1] * 32).round() / 8 + 1 / 16  # which torchvision adds to a pixel without rounding
     inputs[1][:, :, ::7, ::5] *= 32
-    grad = torch.randn(batch, 16, *windows, device=device).to(dtype, memory_format=memory_format)
+    grad = torch.randn(batch, outputs, *windows, device=device).to(dtype, memory_format=memory_format)
 
     def step(function, dtype):
         input, offset, weight, mask = leaves = [
@@ -50,6 +50,14 @@ def assert_same_in_parts(shape, stride, device, mode, memory_format):
 )
 def test_on_cuda(shape, mode, memory_format):
     assert_same_in_parts(shape, 1, torch.device("cuda"), mode, memory_format)
+
+
+@NEEDS_CUDA
+@pytest.mark.parametrize("groups", [1, 32])
+def test_wide_columns_beside_the_largest_image_that_is_transposed(groups):
+    assert_same_in_parts(
+        (1, 256, 300, 320), 1, torch.device("cuda"), "tf32", torch.contiguous_format, 256, groups
+    )
 
 
 @for_formats

@@ -2,14 +2,23 @@
 
 import contextlib
 import dataclasses
-import re
 
 import pytest
 import torch
 
 import myop
 from depth.rows import convolution_row
-from helpers import NEEDS_CUDA, as_leaves, as_tuple, assert_close, deterministic, gradients, tf32
+from helpers import (
+    NEEDS_CUDA,
+    as_leaves,
+    as_tuple,
+    assert_close,
+    deterministic,
+    gradients,
+    has_tensor_cores,
+    launched_kernels,
+    tf32,
+)
 from operators import TABLE, for_rows
 
 pytestmark = NEEDS_CUDA
@@ -51,16 +60,8 @@ ROWS = [*TABLE, WIDE, CHANNELS_LAST]
 @pytest.mark.parametrize("row", [WIDE, CHANNELS_LAST], ids=str)
 def test_these_rows_reach_the_tensor_cores(row, dtype):
     inputs = row.inputs("cuda", dtype)
-    with torch.profiler.profile(
-        activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True
-    ) as profile:
-        step(row, inputs)
-        torch.cuda.synchronize()
-    launched = " ".join(event.name for event in profile.events())
-    has_them = torch.cuda.get_device_capability() >= (8, 0) and not re.fullmatch(
-        r"(75[-\w]*;?)+", myop._library.build_info().cuda_architectures
-    )
-    expected = has_them and (dtype == torch.bfloat16 or torch.backends.cudnn.allow_tf32)
+    launched = launched_kernels(lambda: step(row, inputs))
+    expected = has_tensor_cores() and (dtype == torch.bfloat16 or torch.backends.cudnn.allow_tf32)
     for kernel in ("implicit_gemm_kernel", "split_k_reduce_kernel", "wgrad_kernel"):
         assert (kernel in launched) == expected, launched
 

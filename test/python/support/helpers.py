@@ -1,6 +1,7 @@
 import contextlib
 import io
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -146,6 +147,22 @@ def tf32():
         yield
     finally:
         torch.backends.cudnn.allow_tf32 = False
+
+
+def has_tensor_cores():
+    """Whether both the GPU and the code that it runs are for sm_80 or later."""
+    only_75 = re.fullmatch(r"(75[-\w]*;?)+", _library.build_info().cuda_architectures)
+    return torch.cuda.get_device_capability() >= (8, 0) and not only_75
+
+
+def launched_kernels(function):
+    """Their names, as one string."""
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True
+    ) as profile:
+        function()
+        torch.cuda.synchronize()
+    return " ".join(event.name for event in profile.events())
 
 
 def reloaded_script(function):
