@@ -16,6 +16,7 @@ from bench import (
     overhead,
     points,
     pointwise,
+    radiance,
     render,
     sparse,
 )
@@ -34,6 +35,7 @@ FAMILIES: dict[str, Family] = {
     "hash_grid": hash_grid.rows,
     "interpolate": interpolate.rows,
     "pointwise": pointwise.rows,
+    "radiance": radiance.rows,
     "render": render.rows,
     "sparse": sparse.rows,
     "overhead": overhead.rows,

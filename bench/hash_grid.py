@@ -25,7 +25,7 @@ def _spread(ends: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return ends[:, :, 0, :, None, None], ends[:, :, 1, None, :, None], ends[:, :, 2, None, None, :]
 
 
-def _in_pytorch(device: torch.device) -> Interpolate:
+def in_pytorch(device: torch.device) -> Interpolate:
     """A level at a time on the CPU, for the cache's sake. On a GPU, the dense levels and then the hashed."""
     ends = itertools.accumulate(rows for _, _, rows in LEVELS)
     levels = [(scale, side, rows, end - rows) for (scale, side, rows), end in zip(LEVELS, ends, strict=True)]
@@ -69,7 +69,7 @@ def _in_pytorch(device: torch.device) -> Interpolate:
 def rows(device: torch.device, scale: float) -> Iterator[Row]:
     along_rays = (ray_points(scaled(1 << 14, scale)).to(device) + 1) / 2
     table = torch.randn(sum(rows for _, _, rows in LEVELS), 2, device=device)
-    plain = _in_pytorch(device)
+    plain = in_pytorch(device)
     baselines = {"torch.compile": compiled(plain)} if device.type == "cuda" else {"eager": plain}
     for dtype, order, points in [
         (torch.float16, "rays", along_rays),

@@ -15,16 +15,20 @@ STEP = 3**0.5 / 1024  # in a box of side 1
 BATCHES = (8192, 640_000)  # a training step, and a picture of 800 x 800
 
 
-def _sums_before(values: Tensor, ray_ids: Tensor, offsets: Tensor) -> Tensor:
+def sums_before(values: Tensor, ray_ids: Tensor, offsets: Tensor) -> Tensor:
     """One running sum over all the rays needs float64."""
     sums = functional.pad(values.cumsum(0, dtype=torch.float64), (1, 0))
     return (sums[:-1] - sums.index_select(0, offsets).index_select(0, ray_ids)).float()
 
 
-def _ray_sums(values: Tensor, ray_ids: Tensor, offsets: Tensor) -> Tensor:
+def ray_sums(values: Tensor, ray_ids: Tensor, offsets: Tensor) -> Tensor:
     if values.is_cuda:
         return values.new_zeros(len(offsets) - 1, *values.shape[1:]).index_add(0, ray_ids, values)
     return torch.segment_reduce(values, "sum", offsets=offsets, unsafe=True)
+
+
+def packed_counts(rays: int) -> Tensor:
+    return torch.randint(1, 128, (rays,)) * (torch.rand(rays) < 0.5)
 
 
 def _packed_rows(name: str, counts: Tensor, device: torch.device) -> Iterator[Row]:
@@ -37,15 +41,15 @@ def _packed_rows(name: str, counts: Tensor, device: torch.device) -> Iterator[Ro
 
     def render(sigmas: Tensor, colors: Tensor) -> tuple[Tensor, ...]:
         thickness = sigmas * (t_ends - t_starts)
-        weights = -torch.expm1(-thickness) * torch.exp(-_sums_before(thickness, ray_ids, offsets))
+        weights = -torch.expm1(-thickness) * torch.exp(-sums_before(thickness, ray_ids, offsets))
         terms = (weights[:, None] * colors, weights, weights * (t_starts + t_ends) / 2)
-        return *(_ray_sums(term, ray_ids, offsets) for term in terms), weights
+        return *(ray_sums(term, ray_ids, offsets) for term in terms), weights
 
     def distort(weights: Tensor) -> tuple[Tensor]:
         midpoints = (t_starts + t_ends) / 2 - 2
-        in_front, moment = (_sums_before(term, ray_ids, offsets) for term in (weights, weights * midpoints))
+        in_front, moment = (sums_before(term, ray_ids, offsets) for term in (weights, weights * midpoints))
         terms = 2 * weights * (midpoints * in_front - moment) + weights.square() * (t_ends - t_starts) / 3
-        return (_ray_sums(terms, ray_ids, offsets),)
+        return (ray_sums(terms, ray_ids, offsets),)
 
     intervals = (t_starts, t_ends, offsets)
     weights = myop.volume_render(sigmas, colors, t_starts, t_ends, offsets)[3]
@@ -136,9 +140,7 @@ def _march_rows(rays: int, with_ray_aabb: bool, device: torch.device) -> Iterato
 def rows(device: torch.device, scale: float) -> Iterator[Row]:
     batches = [scaled(rays, scale) for rays in BATCHES]
     for rays in batches:
-        yield from _packed_rows(
-            f"{rays:,} rays", torch.randint(1, 128, (rays,)) * (torch.rand(rays) < 0.5), device
-        )
+        yield from _packed_rows(f"{rays:,} rays", packed_counts(rays), device)
     # Most have a few samples, and one in a thousand has up to 4,000.
     shape = (scaled(1 << 20, scale),)
     uneven = torch.where(torch.rand(shape) < 1e-3, torch.randint(4001, shape), torch.randint(9, shape))

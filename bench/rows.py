@@ -79,9 +79,10 @@ def both_steps(
     inputs: Sequence[Tensor],
     limit: Function | None = None,
     expected: Function | None = None,
+    grad_scale: float = 1,
 ) -> Iterator[Row]:
     """A row for the forward pass, and one with every gradient, for functions that may use TF32."""
-    grad = torch.randn_like(ours(*inputs))
+    grad = grad_scale * torch.randn_like(ours(*inputs))
     one_pass = sum(tensor.nbytes for tensor in inputs) + grad.nbytes
 
     def step_of(function: Function, passes: int) -> Step:

@@ -6,39 +6,45 @@ Under torchrun, each process trains on rays of its own.
 
 import argparse
 import math
+import shutil
 import signal
 import statistics
+import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from matplotlib import colormaps
-from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from support import ddp
-from support.cameras import to_world
-from support.field import Field, Settings
+from support import ddp, outputs, placement
+from support.field import Settings
 from support.options import add_device_option, choose_device
 from support.pixels import Pixels, over
 from support.scan_views import views_around
 from support.scores import psnr
-from support.training import CheckpointError, Trainer
+from support.training import CheckpointError, Trainer, read_checkpoint
 from support.views import View, Views, ViewsError, load_views
 from support.volumes import Scan, ScanError, default_scan_path, load_scan
 
 HOLD_OUT = 8
 SAMPLES = {"cuda": 1 << 18, "cpu": 1 << 15}  # in a step
 SECONDS = {"cuda": 60, "cpu": 120}
+MESH_SIDE = {"cuda": 384, "cpu": 128}
 SECONDS_PER_SAVE = 300
 
 
 def load_scene(args: argparse.Namespace, device: torch.device) -> Views:
     if args.scene and (args.scene.is_dir() or args.scene.suffix.lower() in ("", ".json")):
-        return load_views(args.scene, args.downscale)
+        scene = load_views(args.scene, args.downscale)
+        return scene if scene.has_box else placement.fitted(scene)
     scan = load_scan(args.scene or default_scan_path())
     return views_around(Scan(scan.voxels.to(device), scan.spacing), 48, max(round(128 / args.downscale), 4))
+
+
+def training_views(scene: Views) -> list[View]:
+    return [view for number, view in enumerate(scene.views) if number % HOLD_OUT]
 
 
 def train(trainer: Trainer, steps: float, seconds: float, checkpoint: Path) -> None:
@@ -73,40 +79,42 @@ def train(trainer: Trainer, steps: float, seconds: float, checkpoint: Path) -> N
         )
 
 
-@torch.no_grad()
-def render(field: Field, view: View, background: Tensor, rays: int) -> tuple[Tensor, Tensor]:
-    """The picture [H, W, 3], and the distance [H, W], which is NaN where there is little to see."""
-    parts = []
-    for directions in view.lens.directions(background.device).split(rays):
-        seen = field.eval()(*to_world(view.pose.to(background.device), directions))
-        distance = (seen.depth / seen.opacity).where(seen.opacity > 0.5, torch.nan)
-        parts.append(torch.cat([seen.color + (1 - seen.opacity[:, None]) * background, distance[:, None]], 1))
-    both = torch.cat(parts).view(view.lens.height, view.lens.width, 4).cpu()
-    return both[..., :3].clamp(0, 1), both[..., 3]
-
-
-def shaded(distance: Tensor) -> Tensor:
-    """Near is bright, and nothing is black."""
-    known = distance.flatten()[:: distance.numel() // 10**6 + 1]
-    near, far = (1 / known).nanquantile(torch.tensor([0.99, 0.01]))
-    colors = colormaps["magma"]((0.15 + 0.85 * (1 / distance - far) / (near - far)).numpy())
-    return torch.from_numpy(colors[..., :3])
+def background_of(pixels: Pixels) -> Tensor:
+    """Cut-outs are shown on white. In a photograph, what no training view saw gets the mean colour."""
+    colors = pixels.colors
+    is_opaque = bool(colors[:, 3].min() == 255)
+    return colors[::97, :3].float().mean(0) / 255 if is_opaque else torch.ones(3, device=colors.device)
 
 
 def score(trainer: Trainer, views: list[View], folder: Path) -> float:
     """Writes each view's render and depth map, and returns their mean PSNR."""
-    colors = trainer.pixels.colors
-    # Cut-outs are shown on white. In a photograph, what no training view saw gets the mean colour.
-    is_opaque = bool(colors[:, 3].min() == 255)
-    background = colors[::97, :3].float().mean(0) / 255 if is_opaque else torch.ones(3, device=colors.device)
+    background = background_of(trainer.pixels)
     scores = []
     for number, view in enumerate(views):
-        picture, distance = render(trainer.field, view, background, trainer.rays)
-        scores.append(psnr((picture - over(background.cpu(), view.pixels)).square().mean()))
-        for kind, image in [("render", picture), ("depth", shaded(distance))]:
-            Image.fromarray((255 * image).round().byte().numpy()).save(folder / f"{kind}_{number:03}.png")
+        picture, distance = outputs.render(trainer.field, view.lens, view.pose, background, trainer.rays)
+        errors = (picture - over(background.cpu(), view.pixels)).square()
+        scores.append(psnr((errors if view.mask is None else errors[view.mask]).mean()))
+        for kind, image in [("render", picture), ("depth", outputs.shaded(distance))]:
+            outputs.as_image(image).save(folder / f"{kind}_{number:03}.png")
         print(f"  {number:03}  {view.name:<24}{scores[-1]:6.2f} dB")
     return statistics.mean(scores)
+
+
+def write_extras(args: argparse.Namespace, trainer: Trainer, scene: Views) -> None:
+    field, background = trainer.field, background_of(trainer.pixels)
+    writers: list[tuple[Path | None, Callable[[Path], None]]] = [
+        (args.export, lambda path: outputs.write_model(path, field, scene)),
+        (args.orbit, lambda path: outputs.write_orbit(path, field, scene, background, trainer.rays)),
+        (args.mesh, lambda path: outputs.write_mesh(path, field, scene, MESH_SIDE[background.device.type])),
+    ]
+    for path, write in writers:
+        if path is not None:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write(path)
+            except (OSError, ValueError, subprocess.CalledProcessError) as error:
+                sys.exit(f"Cannot write {path}: {error}. --resume tries again from the checkpoint.")
+            print(f"Wrote {path}")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -125,6 +133,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--out", type=Path, default=Path("nerf"), help="the folder to write to (default: nerf)"
     )
+    parser.add_argument(
+        "--orbit", type=Path, help="also write a flight around the subject: a .gif, or a video"
+    )
+    parser.add_argument("--mesh", type=Path, help="also write the subject's surface to this .ply")
+    parser.add_argument("--export", type=Path, help="also write the field to this .pt2, with torch.export")
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--resume", action="store_true", help="go on from the checkpoint in that folder")
     start.add_argument("--restart", action="store_true", help="replace that checkpoint")
@@ -135,6 +148,15 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"--{name} must be positive and below 1e12")
     if not 1 <= args.downscale < math.inf:
         parser.error("--downscale must be at least 1")
+    for name, suffixes in [
+        ("orbit", (".gif", ".mp4", ".mov", ".webm")),
+        ("mesh", (".ply",)),
+        ("export", (".pt2",)),
+    ]:
+        if getattr(args, name) and getattr(args, name).suffix.lower() not in suffixes:
+            parser.error(f"--{name} must end in {' or '.join(suffixes)}")
+    if args.orbit and args.orbit.suffix.lower() != ".gif" and not shutil.which("ffmpeg"):
+        parser.error("a video needs ffmpeg on PATH. A .gif does not.")
     return args
 
 
@@ -144,14 +166,25 @@ def run(args: argparse.Namespace, device: torch.device) -> None:
         sys.exit(
             f"{checkpoint} exists. Add --resume to go on from it, --restart to replace it, or another --out."
         )
-    torch.backends.cuda.matmul.allow_tf32 = True
     torch.manual_seed(0)
     try:
         scene = load_scene(args, device)
+        state = read_checkpoint(checkpoint, device) if args.resume else None
+        if state:  # whose box may have been chosen otherwise
+            poses = torch.stack([view.pose for view in training_views(scene)])
+            scene = placement.aligned(scene, poses, state["poses"])
         held_out = scene.views[::HOLD_OUT]
-        pixels = Pixels([view for number, view in enumerate(scene.views) if number % HOLD_OUT], device)
+        pixels = Pixels(training_views(scene), device)
         for view in held_out:
             view.lens.directions(device)
+        samples = SAMPLES[device.type]
+        trainer = (
+            Trainer.resume(state, pixels, samples)
+            if state
+            else Trainer(Settings.suiting(scene), pixels, samples)
+        )
+    except CheckpointError as error:
+        sys.exit(f"Cannot resume from {checkpoint}: {error}")
     except (ViewsError, ScanError, ValueError) as error:
         sys.exit(f"Cannot use {args.scene or 'the default scan'}: {error}")
     if scene.missing:
@@ -161,15 +194,6 @@ def run(args: argparse.Namespace, device: torch.device) -> None:
     if ddp.world_size() > 1:
         print(f"{ddp.world_size()} processes train together")
 
-    samples = SAMPLES[device.type]
-    try:
-        trainer = (
-            Trainer.load(checkpoint, pixels, samples)
-            if args.resume
-            else Trainer(Settings.suiting(scene), pixels, samples)
-        )
-    except CheckpointError as error:
-        sys.exit(f"Cannot resume from {checkpoint}: {error}")
     try:
         args.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -183,6 +207,7 @@ def run(args: argparse.Namespace, device: torch.device) -> None:
     print(f"{trainer.progress.steps} steps took {trainer.progress.seconds:.1f} s. On the held-out views:")
     print(f"  {'Mean PSNR':<29}{score(trainer, held_out, args.out):6.2f} dB")
     print(f"Wrote renders, depth maps and {checkpoint.name} to {args.out}")
+    write_extras(args, trainer, scene)
 
 
 def main() -> None:

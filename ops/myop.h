@@ -30,32 +30,62 @@ MYOP_API at::Tensor trilinear(const at::Tensor& feats, const at::Tensor& points)
 /// trilinear under its older name.
 MYOP_API at::Tensor trilinear_interpolation(const at::Tensor& feats, const at::Tensor& points);
 
-/// Samples grid [X, Y, Z, F] at points [N, 3], (x, y, z) in [-1, 1], giving [N, F]. The padding is "zeros" or
-/// "border".
+/// Samples grid [X, Y, Z, F] at points [..., 3], (x, y, z) in [-1, 1], giving [..., F]. The padding is
+/// "zeros" or "border".
 MYOP_API at::Tensor trilinear_grid(const at::Tensor& grid, const at::Tensor& points,
                                    std::string_view padding = "zeros", bool align_corners = true);
 
-/// The multiresolution hash grid, in tiny-cuda-nn's layout: table [rows, F] and points [N, 3] in [0, 1] give
-/// [N, levels * F].
+/// The same for a plane [X, Y, F] and points [..., 2].
+MYOP_API at::Tensor bilinear_grid(const at::Tensor& grid, const at::Tensor& points,
+                                  std::string_view padding = "zeros", bool align_corners = true);
+
+/// The multiresolution hash grid, in tiny-cuda-nn's layout: table [rows, F] and points [N, D] in [0, 1], with
+/// D from 2 to 4, give [N, levels * F]. The interpolation is "linear" or "smoothstep".
 MYOP_API at::Tensor hash_encode(const at::Tensor& table, const at::Tensor& points, int64_t levels,
-                                int64_t log2_table_size, int64_t base_resolution, double per_level_scale);
+                                int64_t log2_table_size, int64_t base_resolution, double per_level_scale,
+                                std::string_view interpolation = "linear");
 
 /// Where each ray [R, 3] enters and leaves the box aabb [6], as t_near and t_far [R]. A miss gives zeros.
 MYOP_API std::tuple<at::Tensor, at::Tensor> ray_aabb(const at::Tensor& origins, const at::Tensor& directions,
                                                      const at::Tensor& aabb);
 
 /// The intervals along each ray whose midpoints lie in occupied cells of occupancy, a bool [X, Y, Z] or
-/// [K, X, Y, Z]. Returns t_starts, t_ends, ray_ids and offsets. It synchronises with the device.
+/// [K, X, Y, Z]. t_min and t_max [R] narrow near and far. Returns t_starts, t_ends, ray_ids and offsets. It
+/// synchronises with the device.
 MYOP_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> march_rays(
     const at::Tensor& origins, const at::Tensor& directions, const at::Tensor& occupancy,
     const at::Tensor& aabb, double step, double near = 0., double far = 1e10, double cone_angle = 0.,
-    const std::optional<at::Tensor>& jitter = {});
+    const std::optional<at::Tensor>& jitter = {}, const std::optional<at::Tensor>& t_min = {},
+    const std::optional<at::Tensor>& t_max = {});
 
 /// Composites sigmas [S] and colors [S, C] along the rays that offsets [R + 1] delimits. Returns color [R,
 /// C], opacity [R], depth [R] and weights [S].
 MYOP_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> volume_render(
     const at::Tensor& sigmas, const at::Tensor& colors, const at::Tensor& t_starts, const at::Tensor& t_ends,
     const at::Tensor& offsets, double min_transmittance = 0.);
+
+/// The weights and the transmittance, each [S], of samples whose opacities are alphas [S].
+MYOP_API std::tuple<at::Tensor, at::Tensor> alpha_weights(const at::Tensor& alphas,
+                                                          const at::Tensor& offsets);
+
+/// Each ray's sum of weights [S] times values [S, C], as [R, C].
+MYOP_API at::Tensor accumulate_rays(const at::Tensor& weights, const at::Tensor& values,
+                                    const at::Tensor& offsets);
+
+/// Inverts each ray's cdf [R, K + 1] over its edges [R, K + 1]. Returns edges [R, count + 1] and samples
+/// [R, count].
+MYOP_API std::tuple<at::Tensor, at::Tensor> resample_rays(const at::Tensor& edges, const at::Tensor& cdf,
+                                                          int64_t count,
+                                                          const std::optional<at::Tensor>& jitter = {});
+
+/// The real spherical harmonics of unit directions [..., 3], as [..., degree^2].
+MYOP_API at::Tensor spherical_harmonics(const at::Tensor& directions, int64_t degree);
+
+/// Bias-free linear layers, of weights [out, in], on input [..., in]. An activation is "none", "relu",
+/// "sigmoid", "softplus", "tanh" or "exp".
+MYOP_API at::Tensor fused_mlp(const at::Tensor& input, at::TensorList weights,
+                              std::string_view activation = "relu",
+                              std::string_view output_activation = "none");
 
 /// How widely each ray's weights are spread along it, as [R].
 MYOP_API at::Tensor distortion_loss(const at::Tensor& weights, const at::Tensor& t_starts,

@@ -20,13 +20,14 @@ class Lens:
     k1: float = 0
     k2: float = 0
     k3: float = 0
+    k4: float = 0  # of the eighth power, as in nerfstudio
     p1: float = 0
     p2: float = 0
 
     def distort(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """On the plane at distance 1, with y down."""
         square = x * x + y * y
-        radial = 1 + square * (self.k1 + square * (self.k2 + square * self.k3))
+        radial = 1 + square * (self.k1 + square * (self.k2 + square * (self.k3 + square * self.k4)))
         return (
             x * radial + 2 * self.p1 * x * y + self.p2 * (square + 2 * x * x),
             y * radial + 2 * self.p2 * x * y + self.p1 * (square + 2 * y * y),
@@ -46,12 +47,11 @@ class Lens:
         raise ValueError("the lens distortion cannot be undone over the whole image")
 
 
-def looking_at_origin(positions: Tensor) -> Tensor:
-    """Camera-to-world matrices [..., 3, 4], with the world's z up."""
+def looking_at_origin(positions: Tensor, up: Tensor | None = None) -> Tensor:
+    """Camera-to-world matrices [..., 3, 4]. By default the world's z is up."""
     back = functional.normalize(positions, dim=-1)
-    right = functional.normalize(
-        torch.stack([-back[..., 1], back[..., 0], torch.zeros_like(back[..., 0])], -1), dim=-1
-    )
+    up = back.new_tensor([0, 0, 1]) if up is None else up
+    right = functional.normalize(torch.linalg.cross(up.expand_as(back), back), dim=-1)
     return torch.stack([right, torch.linalg.cross(back, right), back, positions], -1)
 
 

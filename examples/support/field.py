@@ -1,5 +1,6 @@
 """A radiance field on a hash grid (Müller et al. 2022), and how it is rendered."""
 
+import itertools
 import math
 import statistics
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from support.views import Views
 
 HIDDEN = 64
 CODE = 15  # what the first network tells the second
+DEGREE = 3  # of the harmonics
 MIN_LIGHT = 1e-4  # samples that less reaches are dropped
 MIN_ALPHA = 0.01  # of a step through an occupied cell
 
@@ -22,6 +24,7 @@ class Settings:
     finest: int  # the resolution of the hash grid over the whole box
     step: float
     near: float
+    linear_paint: bool = False  # as in checkpoints of format 1, whose colours need biases
 
     @staticmethod
     def suiting(scene: Views) -> "Settings":
@@ -46,8 +49,14 @@ class Rendering:
     lit: int  # those of them that light reaches
 
 
+def _linear_paint() -> nn.Module:
+    widths = [CODE + 9, HIDDEN, HIDDEN, 3]
+    first, second, third = itertools.starmap(nn.Linear, itertools.pairwise(widths))
+    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), third, nn.Sigmoid())
+
+
 def _quadratics(directions: Tensor) -> Tensor:
-    """These span the spherical harmonics up to degree 2."""
+    """What that network takes in place of the harmonics."""
     return torch.cat([directions, directions * directions, directions * directions.roll(1, 1)], 1)
 
 
@@ -65,26 +74,33 @@ class Field(nn.Module):
             per_level_scale=(settings.finest / 16) ** (1 / (levels - 1)),
             aabb=settings.aabb_scale * inner,
         )
-        self.shape = nn.Sequential(
-            nn.Linear(self.encoding.out_features, HIDDEN, bias=False),
-            nn.ReLU(inplace=True),
-            nn.Linear(HIDDEN, 1 + CODE, bias=False),
-        )
-        self.paint = nn.Sequential(
-            nn.Linear(CODE + 9, HIDDEN),
-            nn.ReLU(inplace=True),
-            nn.Linear(HIDDEN, HIDDEN),
-            nn.ReLU(inplace=True),
-            nn.Linear(HIDDEN, 3),
-            nn.Sigmoid(),
+        self.shape = myop.nn.FusedMLP(self.encoding.out_features, 1 + CODE, HIDDEN)
+        self.paint = (
+            _linear_paint()
+            if settings.linear_paint
+            else myop.nn.FusedMLP(CODE + DEGREE**2, 3, HIDDEN, 2, output_activation="sigmoid")
         )
 
     def density_and_code(self, points: Tensor) -> tuple[Tensor, Tensor]:
         logarithm, code = self.shape(self.encoding(points)).split([1, CODE], 1)
-        return logarithm[:, 0].clamp(max=15).exp(), code
+        return logarithm.view(-1).clamp(max=15).exp(), code
 
     def density(self, points: Tensor) -> Tensor:
         return self.density_and_code(points)[0]
+
+    def density_and_color(self, points: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+        density, code = self.density_and_code(points)
+        if self.settings.linear_paint:
+            return density, self.paint(torch.cat([code, _quadratics(directions)], 1))
+        return density, self.paint(torch.cat([code, myop.spherical_harmonics(directions, DEGREE)], 1))
+
+    def is_occupied(self, points: Tensor) -> Tensor:
+        """Elsewhere rays take no samples, so the density there has not been learnt."""
+        cascade = (2 * points.abs().amax(1)).log2().ceil().clamp(0, self.grid.cascades - 1)
+        unit = points / cascade.exp2()[:, None] + 0.5
+        side = self.grid.resolution[0]
+        x, y, z = (side * unit).long().clamp(0, side - 1).unbind(1)
+        return self.grid.occupancy[cascade.long(), x, y, z] & ((unit >= 0) & (unit <= 1)).all(1)
 
     def update_grid(self, points: int) -> None:
         """By looking at about this many points."""
@@ -117,8 +133,7 @@ class Field(nn.Module):
         )
         offsets = torch.searchsorted(lit, offsets)
 
-        sigmas, code = self.density_and_code(points)
-        colors = self.paint(torch.cat([code, _quadratics(directions).index_select(0, ray_ids)], 1))
+        sigmas, colors = self.density_and_color(points, directions.index_select(0, ray_ids))
         color, opacity, depth, lit_weights = myop.volume_render(sigmas, colors, t_starts, t_ends, offsets)
         distortion = myop.distortion_loss(lit_weights, t_starts.log(), t_ends.log(), offsets)
         return Rendering(color, opacity, depth, distortion, len(weights), len(lit))

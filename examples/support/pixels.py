@@ -18,6 +18,14 @@ class Pixels:
     def __init__(self, views: list[View], device: torch.device) -> None:
         self.colors = torch.cat([view.pixels.flatten(0, 1) for view in views]).to(device)
         self.poses = torch.stack([view.pose for view in views]).to(device)
+        self.usable = None
+        if any(view.mask is not None for view in views):
+            masks = [
+                torch.ones(v.pixels.shape[:2], dtype=torch.bool) if v.mask is None else v.mask for v in views
+            ]
+            self.usable = torch.cat([mask.flatten() for mask in masks]).nonzero()[:, 0].to(device)
+            if len(self.usable) == 0:
+                raise ValueError("the masks leave no pixel to learn from")
         # Most scenes have a single lens.
         by_lens = {lens: lens.directions(device) for lens in dict.fromkeys(view.lens for view in views)}
         self.directions = torch.cat(list(by_lens.values()))
@@ -40,7 +48,9 @@ class Pixels:
 
     def sample(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """The origins, directions and uint8 RGBA of random pixels."""
-        chosen = torch.randint(len(self.colors), (count,), device=self.colors.device)
+        choices = len(self.colors if self.usable is None else self.usable)
+        chosen = torch.randint(choices, (count,), device=self.colors.device)
+        chosen = chosen if self.usable is None else self.usable[chosen]
         view = torch.searchsorted(self.ends, chosen, right=True)
         return *to_world(self.poses[view], self.directions[chosen + self.to_direction[view]]), self.colors[
             chosen

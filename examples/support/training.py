@@ -1,10 +1,13 @@
 """Trains a Field, and keeps what it takes to go on later."""
 
+import contextlib
 import dataclasses
 import pickle
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +16,7 @@ from support import ddp
 from support.field import Field, Settings
 from support.pixels import Pixels, over
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 LEARNING_RATES = (1e-2, 5e-4)  # at the start and at the end
 STEPS_PER_UPDATE = 16  # of the occupancy grid
 DISTORTION = 5e-3  # its weight in the loss
@@ -23,6 +26,32 @@ MIN_RAYS = 64
 
 class CheckpointError(Exception):
     """The file cannot be used as a checkpoint. The message says why."""
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CheckpointError(f"it cannot be read: {error}") from error
+    except (EOFError, LookupError, TypeError, ValueError, RuntimeError, pickle.UnpicklingError) as error:
+        raise CheckpointError("it is damaged, or was not written by this example") from error
+
+
+def read_checkpoint(path: Path, device: torch.device) -> dict[str, Any]:
+    """In the current format."""
+    with _reading():
+        state = torch.load(path, map_location=device)
+        if state["format"] == 1:
+            state["settings"]["linear_paint"] = True
+            for layer, old in enumerate(["shape.0.weight", "shape.2.weight"]):
+                state["field"][f"shape.weights.{layer}"] = state["field"].pop(old)
+        elif state["format"] != CHECKPOINT_FORMAT:
+            raise CheckpointError(
+                f"it has format {state['format']}, and the latest known is {CHECKPOINT_FORMAT}"
+            )
+        state["poses"] = state["poses"].view(-1, 3, 4)
+    return state
 
 
 @dataclass
@@ -94,23 +123,13 @@ class Trainer:
         partial.replace(path)
 
     @staticmethod
-    def load(path: Path, pixels: Pixels, samples: int) -> "Trainer":
-        try:
-            state = torch.load(path, map_location=pixels.poses.device)
-            if state["format"] != CHECKPOINT_FORMAT:
-                raise CheckpointError(
-                    f"it has format {state['format']}, and only {CHECKPOINT_FORMAT} is known"
-                )
-            if state["poses"].shape != pixels.poses.shape or not torch.allclose(
-                state["poses"], pixels.poses, atol=1e-5
-            ):
-                raise CheckpointError("it was trained on other views")
+    def resume(state: dict[str, Any], pixels: Pixels, samples: int) -> "Trainer":
+        poses = state["poses"]
+        if poses.shape != pixels.poses.shape or not torch.allclose(poses, pixels.poses, atol=1e-5):
+            raise CheckpointError("it was trained on other views")
+        with _reading():
             trainer = Trainer(Settings(**state["settings"]), pixels, samples)
             trainer.progress = Progress(**state["progress"])
             trainer.field.load_state_dict(state["field"])
             trainer.optimizer.load_state_dict(state["optimizer"])
-        except OSError as error:
-            raise CheckpointError(f"it cannot be read: {error}") from error
-        except (EOFError, LookupError, TypeError, ValueError, RuntimeError, pickle.UnpicklingError) as error:
-            raise CheckpointError("it is damaged, or was not written by this example") from error
         return trainer

@@ -18,9 +18,9 @@ void for_each_gathered_tile(const InterpolateArgs& args, const AnyGrid& grid, co
     const auto* values = static_cast<const T*>(args.values);
     prefetch_rows(args, values, tile.vertices, points.count);
     body(points, tile.cells, [&tile, values, zeros](int i, int64_t channels) MYOP_INLINE_LAMBDA {
-      PerCorner<const T*> rows{};
+      PerCorner<const T*, AnyGrid::kDims> rows{};
       MYOP_UNROLL
-      for (int c = 0; c < kCorners; ++c) {
+      for (int c = 0; c < kCornersIn<AnyGrid::kDims>; ++c) {
         const auto vertex = tile.vertices.fields[c][i];
         rows[c] = vertex < 0 ? zeros : values + vertex * channels;
       }

@@ -34,34 +34,34 @@ struct Tiling {
   }
 };
 
-template <class A, class Index>
+template <class A, class Index, size_t kDims>
 struct Located {
-  Cell<A> cell;
-  Triple<Index> low_vertex;
-  PerCorner<Index> vertices;
+  Cell<A, kDims> cell;
+  PerAxis<Index, kDims> low_vertex;
+  PerCorner<Index, kDims> vertices;
 };
 
-template <class A, class Real, class Index>
-__device__ __forceinline__ Located<A, Index> locate(const InterpolateArgs& args,
-                                                    const Grid<Real, Index>& grid, int64_t point) {
-  const auto coordinates = load_triple<Real>(args.points, args.point_dtype, point);
-  Located<A, Index> located;
+template <class A, class Real, class Index, size_t kDims>
+__device__ __forceinline__ Located<A, Index, kDims> locate(const InterpolateArgs& args,
+                                                           const Grid<Real, Index, kDims>& grid,
+                                                           int64_t point) {
+  const auto coordinates = load_point<Real, kDims>(args.points, args.point_dtype, point);
+  Located<A, Index, kDims> located;
   MYOP_UNROLL
-  for (int a = 0; a < 3; ++a)
+  for (int a = 0; a < kDims; ++a)
     located.cell[a] = grid.axes[a].template locate<A>(coordinates[a], located.low_vertex[a]);
   MYOP_UNROLL
-  for (int c = 0; c < kCorners; ++c) located.vertices[c] = grid.vertex(located.low_vertex, c);
+  for (int c = 0; c < kCornersIn<kDims>; ++c) located.vertices[c] = grid.vertex(located.low_vertex, c);
   return located;
 }
 
 // A pack of each corner's row, or zeros for a corner outside the grid.
-template <class T, int kWidth, class Index>
-__device__ __forceinline__ PerCorner<Pack<T, kWidth>> load_corners(const InterpolateArgs& args,
-                                                                   const PerCorner<Index>& vertices,
-                                                                   Index f) {
-  PerCorner<Pack<T, kWidth>> packs;
+template <class T, int kWidth, size_t kDims, class Index>
+__device__ __forceinline__ PerCorner<Pack<T, kWidth>, kDims> load_corners(
+    const InterpolateArgs& args, const PerCorner<Index, kDims>& vertices, Index f) {
+  PerCorner<Pack<T, kWidth>, kDims> packs;
   MYOP_UNROLL
-  for (int c = 0; c < kCorners; ++c) {
+  for (int c = 0; c < kCornersIn<kDims>; ++c) {
     packs[c] = load_pack_if<kWidth>(vertices[c] >= 0, static_cast<const T*>(args.values),
                                     vertices[c] * static_cast<Index>(args.channels) + f);
   }
@@ -74,16 +74,16 @@ struct alignas(16) Padded : Payload {
   char padding[(ceil_div<size_t>(sizeof(Payload) + 1, 16) | 1) * 16 - sizeof(Payload)];
 };
 
-template <class A, class Index>
+template <class A, class Index, size_t kDims>
 struct SampleStencil {
-  PerCorner<Index> vertices;
-  PerCorner<A> weights;
+  PerCorner<Index, kDims> vertices;
+  PerCorner<A, kDims> weights;
 };
 
-template <class T, int kWidth, class Real, class Index>
+template <class T, int kWidth, class Real, class Index, size_t kDims>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
-    grid_sample_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index> grid) {
-  using Stencil = SampleStencil<Acc<T>, Index>;
+    grid_sample_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index, kDims> grid) {
+  using Stencil = SampleStencil<Acc<T>, Index, kDims>;
   auto* stencils = shared_array<Padded<Stencil>>();
   const int points = tiling.points_here(args);
   if (threadIdx.x < points) {
@@ -100,26 +100,26 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
     const Index i = tiling.packs.divide(item);
     const Stencil stencil = stencils[i];
     const auto corners =
-        load_corners<T, kWidth>(args, stencil.vertices, (item - i * tiling.packs.value) * kWidth);
+        load_corners<T, kWidth, kDims>(args, stencil.vertices, (item - i * tiling.packs.value) * kWidth);
     Pack<T, kWidth> sum{};
     MYOP_UNROLL
-    for (int c = 0; c < kCorners; ++c) add_scaled(sum, stencil.weights[c], corners[c]);
+    for (int c = 0; c < kCornersIn<kDims>; ++c) add_scaled(sum, stencil.weights[c], corners[c]);
     store_pack(out + item * kWidth, sum);
   }
 }
 
-template <class A, class Index>
+template <class A, class Index, size_t kDims>
 struct PointGradStencil {
-  PerCorner<Index> vertices;
-  Cell<A> cell;
+  PerCorner<Index, kDims> vertices;
+  Cell<A, kDims> cell;
 };
 
 // Here the lanes of a point must sum their results, so they form a group of a power of two within a warp.
-template <class T, int kWidth, class Real, class Index>
+template <class T, int kWidth, class Real, class Index, size_t kDims>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
-    grid_point_grad_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index> grid,
+    grid_point_grad_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index, kDims> grid,
                            int lanes_log2) {
-  using Stencil = PointGradStencil<Acc<T>, Index>;
+  using Stencil = PointGradStencil<Acc<T>, Index, kDims>;
   auto* stencils = shared_array<Padded<Stencil>>();
   const int points = tiling.points_here(args);
   if (threadIdx.x < points) {
@@ -138,21 +138,21 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
     const int i = min(wanted, points - 1);
     const int64_t point = tiling.first_point() + i;
     const T* grad = static_cast<const T*>(args.grad) + point * args.grad_stride;
-    const PerCorner<Index> vertices = stencils[i].vertices;
-    PerCorner<Acc<T>> dots{};
+    const PerCorner<Index, kDims> vertices = stencils[i].vertices;
+    PerCorner<Acc<T>, kDims> dots{};
 #pragma unroll 1
     for (Index p = lane; p < tiling.packs.value; p += lanes) {
       const auto pack = load_pack<kWidth>(grad + p * kWidth);
-      const auto corners = load_corners<T, kWidth>(args, vertices, p * kWidth);
+      const auto corners = load_corners<T, kWidth, kDims>(args, vertices, p * kWidth);
       MYOP_UNROLL
-      for (int c = 0; c < kCorners; ++c) add_dot(dots[c], pack, corners[c]);
+      for (int c = 0; c < kCornersIn<kDims>; ++c) add_dot(dots[c], pack, corners[c]);
     }
     store_point_grad(args, stencils[i].cell, dots, point, lanes, wanted == i && lane == 0);
   }
 }
 
 // The splat is bound by its atomics, and most of those can be saved. Put each vertex of a cell in the slot
-// that the parities of its three indices name: the vertices that a cell shares with the next one along a ray
+// that the parities of its indices name: the vertices that a cell shares with the next one along a ray
 // then keep their slots. A thread follows one slot over a run of points, sums in registers while the vertex
 // stays the same, and adds to the grid only when it changes.
 template <class A, class Index>
@@ -161,44 +161,45 @@ struct alignas(2 * sizeof(Index)) Slot {
   A weight;
 };
 
-template <class A, class Index>
+template <class A, class Index, size_t kDims>
 struct SplatStencil {
-  PerCorner<Slot<A, Index>> slots;
+  PerCorner<Slot<A, Index>, kDims> slots;
 };
 
 constexpr int kRun = 32;   // points that one thread follows
 constexpr int kBatch = 4;  // of which it loads this many at a time
 
-template <class T, int kWidth, class Real, class Index>
+template <class T, int kWidth, class Real, class Index, size_t kDims>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
-    grid_splat_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index> grid) {
+    grid_splat_kernel(InterpolateArgs args, Tiling<Index> tiling, Grid<Real, Index, kDims> grid) {
   using A = Acc<T>;
-  auto* stencils = shared_array<Padded<SplatStencil<A, Index>>>();
+  auto* stencils = shared_array<Padded<SplatStencil<A, Index, kDims>>>();
   const int points = tiling.points_here(args);
   if (threadIdx.x < points) {
     const int64_t point = tiling.first_point() + threadIdx.x;
     const auto located = locate<A>(args, grid, point);
     const auto weights = point_weights(args, located.cell, point);
-    const auto& low = located.low_vertex;
-    const int parities = (low[0] & 1) * 4 + (low[1] & 1) * 2 + (low[2] & 1);
+    int parities = 0;
     MYOP_UNROLL
-    for (int c = 0; c < kCorners; ++c)
+    for (const Index low : located.low_vertex) parities = 2 * parities + (low & 1);
+    MYOP_UNROLL
+    for (int c = 0; c < kCornersIn<kDims>; ++c)
       stencils[threadIdx.x].slots[c ^ parities] = {located.vertices[c], weights[c]};
   } else if (threadIdx.x < tiling.points) {
     MYOP_UNROLL
-    for (int c = 0; c < kCorners; ++c) stencils[threadIdx.x].slots[c] = {-1, 0};
+    for (int c = 0; c < kCornersIn<kDims>; ++c) stencils[threadIdx.x].slots[c] = {-1, 0};
   }
   __syncthreads();
 
   const auto channels = static_cast<Index>(args.channels);
   const auto grad_stride = static_cast<Index>(args.grad_stride);
 #pragma unroll 1
-  for (Index item = threadIdx.x; item < ceil_div(points, kRun) * kCorners * tiling.packs.value;
+  for (Index item = threadIdx.x; item < ceil_div(points, kRun) * kCornersIn<kDims> * tiling.packs.value;
        item += kThreads) {
     const int walk = tiling.packs.divide(item);
     const Index f = (item - walk * tiling.packs.value) * kWidth;
-    const int slot = walk % kCorners;
-    const int first = walk / kCorners * kRun;
+    const int slot = walk % kCornersIn<kDims>;
+    const int first = walk / kCornersIn<kDims> * kRun;
     const T* grad = static_cast<const T*>(args.grad) + tiling.first_point() * args.grad_stride + f;
     A* out = static_cast<A*>(args.out) + f;
 
@@ -225,16 +226,17 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm<Index>)
   }
 }
 
-template <class A, class Real, class Index>
-__global__ void grid_list_corners_kernel(InterpolateArgs args, Grid<Real, Index> grid, int64_t* vertices) {
+template <class A, class Real, class Index, size_t kDims>
+__global__ void grid_list_corners_kernel(InterpolateArgs args, Grid<Real, Index, kDims> grid,
+                                         int64_t* vertices) {
   const int64_t point = global_thread();
   if (point >= args.count) return;
   const auto located = locate<A>(args, grid, point);
   const auto weights = point_weights(args, located.cell, point);
   MYOP_UNROLL
-  for (int c = 0; c < kCorners; ++c) {
-    vertices[point * kCorners + c] = located.vertices[c];
-    static_cast<A*>(args.out)[point * kCorners + c] = weights[c];
+  for (int c = 0; c < kCornersIn<kDims>; ++c) {
+    vertices[point * kCornersIn<kDims> + c] = located.vertices[c];
+    static_cast<A*>(args.out)[point * kCornersIn<kDims> + c] = weights[c];
   }
 }
 
@@ -250,43 +252,49 @@ void launch_tiles(Cuda cuda, Kernel kernel, const InterpolateArgs& args, const T
 
 template <>
 void grid_sample(Cuda cuda, const InterpolateArgs& args) {
-  dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
+  dispatch_grid(args, [&]<class T, class Real, class Index, size_t kDims>(
+                          const Grid<Real, Index, kDims>& grid) {
     dispatch_width<kMaxWidth<T>>(widest_pack<T>(args.channels, {args.values, args.out}), [&]<int kWidth>() {
-      launch_tiles<SampleStencil<Acc<T>, Index>>(cuda, grid_sample_kernel<T, kWidth, Real, Index>, args,
-                                                 Tiling<Index>(args.channels / kWidth, 1), grid);
+      launch_tiles<SampleStencil<Acc<T>, Index, kDims>>(cuda,
+                                                        grid_sample_kernel<T, kWidth, Real, Index, kDims>,
+                                                        args, Tiling<Index>(args.channels / kWidth, 1), grid);
     });
   });
 }
 
 template <>
 void grid_splat(Cuda cuda, const InterpolateArgs& args) {
-  dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
-    const int width =
-        std::min(widest_pack<T>(args.channels, {args.grad}), widest_pack<Acc<T>>(args.channels, {args.out}));
-    dispatch_width<kMaxWidth<Acc<T>>>(width, [&]<int kWidth>() {
-      launch_tiles<SplatStencil<Acc<T>, Index>>(cuda, grid_splat_kernel<T, kWidth, Real, Index>, args,
-                                                Tiling<Index>(args.channels / kWidth, kRun), grid);
-    });
-  });
+  dispatch_grid(args,
+                [&]<class T, class Real, class Index, size_t kDims>(const Grid<Real, Index, kDims>& grid) {
+                  const int width = std::min(widest_pack<T>(args.channels, {args.grad}),
+                                             widest_pack<Acc<T>>(args.channels, {args.out}));
+                  dispatch_width<kMaxWidth<Acc<T>>>(width, [&]<int kWidth>() {
+                    launch_tiles<SplatStencil<Acc<T>, Index, kDims>>(
+                        cuda, grid_splat_kernel<T, kWidth, Real, Index, kDims>, args,
+                        Tiling<Index>(args.channels / kWidth, kRun), grid);
+                  });
+                });
 }
 
 template <>
 void grid_point_grad(Cuda cuda, const InterpolateArgs& args) {
-  dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
+  dispatch_grid(args, [&]<class T, class Real, class Index, size_t kDims>(
+                          const Grid<Real, Index, kDims>& grid) {
     dispatch_width<kMaxWidth<T>>(widest_pack<T>(args.channels, {args.values, args.grad}), [&]<int kWidth>() {
       const int lanes_log2 = group_size_log2(args.channels / kWidth);
       const Tiling<Index> tiling(args.channels / kWidth, kThreads >> lanes_log2);
-      launch_tiles<PointGradStencil<Acc<T>, Index>>(cuda, grid_point_grad_kernel<T, kWidth, Real, Index>,
-                                                    args, tiling, grid, lanes_log2);
+      launch_tiles<PointGradStencil<Acc<T>, Index, kDims>>(
+          cuda, grid_point_grad_kernel<T, kWidth, Real, Index, kDims>, args, tiling, grid, lanes_log2);
     });
   });
 }
 
 void grid_list_corners(Cuda cuda, const InterpolateArgs& args, int64_t* vertices) {
-  dispatch_grid(args, [&]<class T, class Real, class Index>(const Grid<Real, Index>& grid) {
-    grid_list_corners_kernel<Acc<T>>
-        <<<blocks_for(args.count, kBlockSize), kBlockSize, 0, cuda.stream>>>(args, grid, vertices);
-  });
+  dispatch_grid(
+      args, [&]<class T, class Real, class Index, size_t kDims>(const Grid<Real, Index, kDims>& grid) {
+        grid_list_corners_kernel<Acc<T>>
+            <<<blocks_for(args.count, kBlockSize), kBlockSize, 0, cuda.stream>>>(args, grid, vertices);
+      });
 }
 
 }  // namespace myop::kernels::interpolate

@@ -1,4 +1,4 @@
-// From a point in [-1, 1]^3 to the cell of a grid that holds it.
+// From a point in [-1, 1] on each axis to the cell of a grid that holds it.
 #pragma once
 
 #include <algorithm>
@@ -24,6 +24,7 @@ struct GridAxis {
   Real minimum;
   Real maximum;
 
+  GridAxis() = default;
   GridAxis(const GridShape& shape, int axis)
       : size(static_cast<Index>(shape.size[axis])),
         scale(static_cast<Real>(size - (shape.align_corners ? 1 : 0)) / 2),
@@ -53,20 +54,24 @@ struct GridAxis {
   }
 };
 
-template <class Real, class Index>
+template <class Real, class Index, size_t kAxes>
 struct Grid {
-  Triple<GridAxis<Real, Index>> axes;
+  static constexpr size_t kDims = kAxes;
 
-  explicit Grid(const GridShape& shape) : axes{{{shape, 0}, {shape, 1}, {shape, 2}}} {}
+  PerAxis<GridAxis<Real, Index>, kDims> axes;
+
+  explicit Grid(const GridShape& shape) {
+    for (int a = 0; a < int{kDims}; ++a) axes[a] = {shape, a};
+  }
 
   // The row of the grid at one corner of a cell, or -1 if that is outside.
-  MYOP_INLINE Index vertex(const Triple<Index>& low_vertex, int corner) const {
+  MYOP_INLINE Index vertex(const PerAxis<Index, kDims>& low_vertex, int corner) const {
     using Unsigned = std::make_unsigned_t<Index>;
     Unsigned row = 0;
     bool inside = true;
     MYOP_UNROLL
-    for (int a = 0; a < 3; ++a) {
-      const auto index = static_cast<Unsigned>(low_vertex[a] + end_of(corner, a));
+    for (int a = 0; a < int{kDims}; ++a) {
+      const auto index = static_cast<Unsigned>(low_vertex[a] + end_of<kDims>(corner, a));
       inside &= index < static_cast<Unsigned>(axes[a].size);
       row = row * static_cast<Unsigned>(axes[a].size) + index;
     }
@@ -84,11 +89,15 @@ void dispatch_grid(const InterpolateArgs& args, const Body& body) {
   const bool narrow = args.point_dtype != DType::kFloat64 && std::max({x, y, z}) <= kMaxFloatAxis &&
                       x * y * z * args.channels <= std::numeric_limits<int32_t>::max() &&
                       args.channels <= kMaxNarrowChannels;
+  const auto with_numbers = [&]<class T, class Real, class Index>() {
+    args.grid.dims == 2 ? body.template operator()<T>(Grid<Real, Index, 2>(args.grid))
+                        : body.template operator()<T>(Grid<Real, Index, 3>(args.grid));
+  };
   dispatch_floating(args.dtype, [&]<class T>() {
     if constexpr (!std::is_same_v<T, double>) {
-      if (narrow) return body.template operator()<T>(Grid<float, int32_t>(args.grid));
+      if (narrow) return with_numbers.template operator()<T, float, int32_t>();
     }
-    body.template operator()<T>(Grid<double, int64_t>(args.grid));
+    with_numbers.template operator()<T, double, int64_t>();
   });
 }
 

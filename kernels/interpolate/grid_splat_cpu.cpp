@@ -17,11 +17,11 @@ struct Slab {
   int64_t end;
 };
 
-template <class Real, class Index>
-Real position_of(const InterpolateArgs& args, const Grid<Real, Index>& grid, int axis, int64_t point) {
+template <class Real, class Index, size_t kDims>
+Real position_of(const InterpolateArgs& args, const Grid<Real, Index, kDims>& grid, int axis, int64_t point) {
   Real position = 0;
   dispatch_floating(args.point_dtype, [&]<class P>() {
-    position = grid.axes[axis].position(cast<Real>(static_cast<const P*>(args.points)[3 * point + axis]));
+    position = grid.axes[axis].position(cast<Real>(static_cast<const P*>(args.points)[kDims * point + axis]));
   });
   return position;
 }
@@ -38,7 +38,7 @@ std::vector<Slab> balanced_slabs(const InterpolateArgs& args, const AnyGrid& gri
   int axis = 0;
   int64_t widest = -1;
   std::vector<int64_t> sorted;
-  for (int a = 0; a < 3; ++a) {
+  for (int a = 0; a < args.grid.dims; ++a) {
     std::vector<int64_t> vertices;
     for (int64_t s = 0; s < samples; ++s) {
       const double share = std::fmod(static_cast<double>(s) * kStep, 1.0);
@@ -67,13 +67,13 @@ std::vector<Slab> balanced_slabs(const InterpolateArgs& args, const AnyGrid& gri
   return slabs;
 }
 
-template <class T, class Real, class Index>
-void splat_tile(const InterpolateArgs& args, const Grid<Real, Index>& grid, const Slab slab,
+template <class T, class Real, class Index, size_t kDims>
+void splat_tile(const InterpolateArgs& args, const Grid<Real, Index, kDims>& grid, const Slab slab,
                 const PointList& points) {
   auto tile = locate<Acc<T>>(args, grid, points);
-  for (int c = 0; c < kCorners; ++c) {
-    const auto begin = static_cast<Index>(slab.begin - end_of(c, slab.axis));
-    const auto end = static_cast<Index>(slab.end - end_of(c, slab.axis));
+  for (int c = 0; c < kCornersIn<kDims>; ++c) {
+    const auto begin = static_cast<Index>(slab.begin - end_of<kDims>(c, slab.axis));
+    const auto end = static_cast<Index>(slab.end - end_of<kDims>(c, slab.axis));
     for (int i = 0; i < kTileSize; ++i) {
       const Index low = tile.low_vertices.fields[slab.axis][i];
       tile.vertices.fields[c][i] = low >= begin && low < end ? tile.vertices.fields[c][i] : -1;
@@ -86,18 +86,18 @@ void splat_tile(const InterpolateArgs& args, const Grid<Real, Index>& grid, cons
   dispatch_row<T>(args.channels, [&](const auto row) MYOP_INLINE_LAMBDA {
     for (int i = 0; i < points.count; ++i) {
       const T* grad = static_cast<const T*>(args.grad) + points[i] * args.grad_stride;
-      const PerCorner<Index> vertices = tile.vertices.get(i);
+      const PerCorner<Index, kDims> vertices = tile.vertices.get(i);
       row.for_each_lanes([&](auto lanes, int64_t f) MYOP_INLINE_LAMBDA {
         using Value = typename decltype(lanes)::Value;
         const Value value = lanes.load(grad + f);
         // All loads come first: one that follows a masked store to the row beside it has to wait.
-        PerCorner<Value> sums;
+        PerCorner<Value, kDims> sums;
         MYOP_UNROLL
-        for (int c = 0; c < kCorners; ++c) {
+        for (int c = 0; c < kCornersIn<kDims>; ++c) {
           sums[c] = vertices[c] < 0 ? value : lanes.load(out + vertices[c] * row.size + f);
         }
         MYOP_UNROLL
-        for (int c = 0; c < kCorners; ++c) {
+        for (int c = 0; c < kCornersIn<kDims>; ++c) {
           if (vertices[c] < 0) continue;
           lanes.store(out + vertices[c] * row.size + f,
                       multiply_add(Value(weights.fields[c][i]), value, sums[c]));
@@ -109,15 +109,15 @@ void splat_tile(const InterpolateArgs& args, const Grid<Real, Index>& grid, cons
 
 // Each point's low vertex along one axis, tile by tile. Every thread reads all of these, so they are made
 // once.
-template <class Real, class Index>
-std::vector<TileOf<Index, 1>> low_vertices(const InterpolateArgs& args, const Grid<Real, Index>& grid,
+template <class Real, class Index, size_t kDims>
+std::vector<TileOf<Index, 1>> low_vertices(const InterpolateArgs& args, const Grid<Real, Index, kDims>& grid,
                                            int a) {
   std::vector<TileOf<Index, 1>> tiles(ceil_div<int64_t>(args.count, kTileSize));
   parallel_for(std::ssize(tiles), kTileSize, [&](int64_t begin, int64_t end) {
     const GridAxis<Real, Index> axis = grid.axes[a];
     for (int64_t t = begin; t < end; ++t) {
       const auto coordinates =
-          load_triples<Real>(args.points, args.point_dtype, tile_at(t * kTileSize, args.count));
+          load_points<Real, kDims>(args.points, args.point_dtype, tile_at(t * kTileSize, args.count));
       for (int i = 0; i < kTileSize; ++i)
         axis.template locate<Real>(coordinates.fields[a][i], tiles[t].fields[0][i]);
     }
@@ -126,8 +126,8 @@ std::vector<TileOf<Index, 1>> low_vertices(const InterpolateArgs& args, const Gr
 }
 
 // Collects the points that touch a slab, and splats them a tile at a time.
-template <class T, class Real, class Index>
-void splat_slab(const InterpolateArgs& args, const Grid<Real, Index>& grid, const Slab slab,
+template <class T, class Real, class Index, size_t kDims>
+void splat_slab(const InterpolateArgs& args, const Grid<Real, Index, kDims>& grid, const Slab slab,
                 const std::vector<TileOf<Index, 1>>& lows) {
   const auto touches = [minimum = static_cast<Index>(slab.begin - 1),
                         limit = static_cast<Index>(slab.end)](Index low) {

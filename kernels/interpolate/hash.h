@@ -2,6 +2,7 @@
 // interpolate.h, with the levels side by side in a row of the result and of its gradient.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -11,33 +12,48 @@
 
 namespace myop::kernels::interpolate {
 
+constexpr int kMaxHashDims = 4;
+
 struct HashLevel {
   int64_t first_row;
   float scale;
-  uint32_t rows;  // at most 2^31
-  uint32_t mask;  // rows - 1 if that is a power of two, or else all ones
-  uint32_t y_factor;
-  uint32_t z_factor;
+  uint32_t rows;                                   // at most 2^31
+  uint32_t mask;                                   // rows - 1 if that is a power of two, or else all ones
+  std::array<uint32_t, kMaxHashDims - 1> factors;  // of the axes after x
   bool hashed;
 
   // Counted from first_row. Only a dense level can pass its end, and by less than its length.
-  MYOP_INLINE uint32_t row(uint32_t x, uint32_t y, uint32_t z) const {
-    const uint32_t index =
-        (hashed ? x ^ (y * y_factor) ^ (z * z_factor) : x + y * y_factor + z * z_factor) & mask;
+  template <size_t kDims>
+  MYOP_INLINE uint32_t row(const std::array<uint32_t, kDims>& vertex) const {
+    uint32_t hash = vertex[0];
+    uint32_t sum = vertex[0];
+    MYOP_UNROLL
+    for (size_t a = 1; a < kDims; ++a) {
+      hash ^= vertex[a] * factors[a - 1];
+      sum += vertex[a] * factors[a - 1];
+    }
+    const uint32_t index = (hashed ? hash : sum) & mask;
     return index < index - rows ? index : index - rows;
   }
 };
 
+// These grids have kernels of their own, for more widths and without the registers that smoothstep takes.
+constexpr bool is_usual(int64_t dims, bool smoothstep) {
+  return dims == 3 && !smoothstep;
+}
+
 // Every array is aligned to 16 bytes.
 struct HashArgs {
-  DType dtype;       // of table and grad
-  bool wide;         // whether the geometry is float64, as it is for such a table, or else float32
+  DType dtype;  // of table and grad
+  bool wide;    // whether the geometry is float64, as it is for such a table, or else float32
+  bool smoothstep;
+  int dims;          // D, from 2 to 4. Unless the grid is usual, an odd F needs `wide`.
   int64_t count;     // N
   int64_t channels;  // F
   int64_t columns;   // levels x F, which is below 2^31
 
-  const void* points;     // [N, 3]
-  const void* direction;  // [N, 3] or null
+  const void* points;     // [N, D]
+  const void* direction;  // [N, D] or null
   const void* table;      // [rows, F]; not read by splat
   const void* grad;       // [N, columns]; not read by sample
   void* out;
@@ -54,7 +70,7 @@ void hash_splat(Backend backend, const HashArgs& args, HashLevels levels);
 template <class Backend>
 void hash_point_grad(Backend backend, const HashArgs& args, HashLevels levels);
 
-// What hash_splat would add where on one level: rows [N, 8], -1 for none, and weights [N, 8] in args.out.
+// What hash_splat would add where on one level: rows [N, 2^D], -1 for none, and weights [N, 2^D] in args.out.
 void hash_list_corners(Cuda cuda, const HashArgs& args, const HashLevel& level, int64_t* rows);
 
 }  // namespace myop::kernels::interpolate

@@ -9,13 +9,14 @@ namespace myop::kernels::interpolate {
 namespace {
 
 // Up to kTileSize consecutive points, and their cells on one level.
-template <class A, class Real>
+template <class A, class Real, size_t kDims>
 class HashTile {
  public:
-  HashTile(const HashArgs& args, PointRange range) : range(range), directed_(args.direction != nullptr) {
+  HashTile(const HashArgs& args, PointRange range)
+      : range(range), directed_(args.direction != nullptr), smoothstep_(args.smoothstep) {
     for (int i = 0; i < kTileSize; ++i) {
-      const int64_t first = 3 * range[std::min(i, range.count - 1)];
-      for (int a = 0; a < 3; ++a) {
+      const int64_t first = int{kDims} * range[std::min(i, range.count - 1)];
+      for (int a = 0; a < int{kDims}; ++a) {
         const Real coordinate = static_cast<const Real*>(args.points)[first + a];
         given.fields[a][i] = coordinate;
         const A along = directed_ ? static_cast<A>(static_cast<const Real*>(args.direction)[first + a]) : 0;
@@ -26,7 +27,7 @@ class HashTile {
   }
 
   void locate(const HashLevel level) {
-    for (int a = 0; a < 3; ++a) {
+    for (int a = 0; a < int{kDims}; ++a) {
       MYOP_KEEP_LOOP
       for (int i = 0; i < kTileSize; ++i) {
         uint32_t low = 0;
@@ -36,22 +37,27 @@ class HashTile {
     }
     MYOP_KEEP_LOOP
     for (int i = 0; i < kTileSize; ++i) {
-      const auto [x, y, z] = lows_.get(i);
       MYOP_UNROLL
-      for (int c = 0; c < kCorners; ++c)
-        rows.fields[c][i] = level.row(x + end_of(c, 0), y + end_of(c, 1), z + end_of(c, 2));
+      for (int c = 0; c < kCornersIn<kDims>; ++c) {
+        PerAxis<uint32_t, kDims> vertex{};
+        MYOP_UNROLL
+        for (int a = 0; a < int{kDims}; ++a) vertex[a] = lows_.fields[a][i] + end_of<kDims>(c, a);
+        rows.fields[c][i] = level.row(vertex);
+      }
     }
   }
 
-  // The other four corners, at the high end of x, mostly share these lines.
+  // The other corners, at the high end of x, mostly share these lines.
   template <class T>
   void prefetch_rows(const T* first_row, int64_t channels) const {
-    for (int c = 0; c < kCorners / 2; ++c) {
+    for (int c = 0; c < kCornersIn<kDims> / 2; ++c) {
       for (const uint32_t row : rows.fields[c]) prefetch(first_row + row * channels, 1);
     }
   }
 
+  // A level is either weighed or asked for its slopes, and only once.
   void weigh() {
+    smooth_cells();
     if (directed_) {
       for (int i = 0; i < kTileSize; ++i) weights.set(i, corner_weights(cells_.get(i), direction_.get(i)));
     } else {
@@ -59,8 +65,14 @@ class HashTile {
     }
   }
 
-  TileOf<A, 3> slopes(const TileOf<A, kCorners>& dots) const {
-    TileOf<A, 3> found;
+  TileOf<A, kDims> slopes(const TileOf<A, kCornersIn<kDims>>& dots) {
+    TileOf<A, kDims> found;
+    if (directed_ && smoothstep_) {
+      for (int i = 0; i < kTileSize; ++i)
+        found.set(i, smoothed_point_gradient(cells_.get(i), dots.get(i), direction_.get(i)));
+      return found;
+    }
+    smooth_cells();
     if (directed_) {
       for (int i = 0; i < kTileSize; ++i)
         found.set(i, point_gradient(cells_.get(i), dots.get(i), direction_.get(i)));
@@ -79,16 +91,26 @@ class HashTile {
   }
 
   PointRange range;
-  TileOf<Real, 3> given;
+  TileOf<Real, kDims> given;
   std::array<A, kTileSize> poison;  // NaN for a point that has one, and otherwise 0
-  TileOf<uint32_t, kCorners> rows;
-  TileOf<A, kCorners> weights;
+  TileOf<uint32_t, kCornersIn<kDims>> rows;
+  TileOf<A, kCornersIn<kDims>> weights;
 
  private:
+  void smooth_cells() {
+    if (!smoothstep_) return;
+    for (int i = 0; i < kTileSize; ++i) {
+      const Cell<A, kDims> cell = smoothed(cells_.get(i));
+      MYOP_UNROLL
+      for (int a = 0; a < int{kDims}; ++a) cells_.set(a, i, cell[a]);
+    }
+  }
+
   bool directed_;
-  TileOf<A, 3> direction_;
-  TileOf<uint32_t, 3> lows_;
-  CellTile<A> cells_;
+  bool smoothstep_;
+  TileOf<A, kDims> direction_;
+  TileOf<uint32_t, kDims> lows_;
+  CellTile<A, kDims> cells_;
 };
 
 // kWidth numbers for each point of a tile, point by point.
@@ -123,29 +145,30 @@ MYOP_INLINE auto gather_grads(const HashArgs& args, PointRange range, int64_t co
 }
 
 // Calls body(corner, its packs) for the channels from `channel` on.
-template <int kWidth, class T, class Body>
+template <int kWidth, class T, size_t kDims, class Body>
 MYOP_INLINE void for_each_corner(const HashArgs& args, const HashLevel& level,
-                                 const TileOf<uint32_t, kCorners>& rows, int64_t channel, const Body& body) {
+                                 const TileOf<uint32_t, kCornersIn<kDims>>& rows, int64_t channel,
+                                 const Body& body) {
   const int64_t channels = args.channels;
   const T* table = static_cast<const T*>(args.table) + level.first_row * channels + channel;
-  std::array<Packs<Acc<T>, kWidth>, kCorners> packs;
+  std::array<Packs<Acc<T>, kWidth>, kCornersIn<kDims>> packs;
   MYOP_KEEP_LOOP
-  for (int c = 0; c < kCorners; ++c)
+  for (int c = 0; c < kCornersIn<kDims>; ++c)
     packs[c] = gather<kWidth, T>([&](int i) { return table + rows.fields[c][i] * channels; });
-  for (int c = 0; c < kCorners; ++c) body(c, packs[c]);
+  for (int c = 0; c < kCornersIn<kDims>; ++c) body(c, packs[c]);
 }
 
 template <class Body>
 void for_each_tile_of_points(const HashArgs& args, const Body& body) {
-  parallel_for(ceil_div<int64_t>(args.count, kTileSize), args.columns * kTileSize * kCorners,
+  parallel_for(ceil_div<int64_t>(args.count, kTileSize), args.columns * kTileSize << args.dims,
                [&](int64_t begin, int64_t end) {
                  for (int64_t tile = begin; tile < end; ++tile) body(tile_at(tile * kTileSize, args.count));
                });
 }
 
-template <class T, class Real, int kWidth, class A = Acc<T>>
+template <class T, class Real, int kWidth, size_t kDims, class A = Acc<T>>
 void sample(const HashArgs& args, HashLevels levels, PointRange range) {
-  HashTile<A, Real> tile(args, range);
+  HashTile<A, Real, kDims> tile(args, range);
   T* out = static_cast<T*>(args.out) + range.first * args.columns;
   for (const HashLevel& level : levels) {
     tile.locate(level);
@@ -156,7 +179,7 @@ void sample(const HashArgs& args, HashLevels levels, PointRange range) {
       for (int i = 0; i < kTileSize; ++i) {
         for (int f = 0; f < kWidth; ++f) sums[i * kWidth + f] = tile.poison[i];
       }
-      for_each_corner<kWidth, T>(args, level, tile.rows, channel, [&](int c, const auto& values) {
+      for_each_corner<kWidth, T, kDims>(args, level, tile.rows, channel, [&](int c, const auto& values) {
         MYOP_KEEP_LOOP
         for (int i = 0; i < kTileSize; ++i) {
           const A weight = tile.weights.fields[c][i];
@@ -172,18 +195,18 @@ void sample(const HashArgs& args, HashLevels levels, PointRange range) {
   }
 }
 
-template <class T, class Real, int kWidth, class A = Acc<T>>
+template <class T, class Real, int kWidth, size_t kDims, class A = Acc<T>>
 void slope(const HashArgs& args, HashLevels levels, PointRange range) {
-  HashTile<A, Real> tile(args, range);
-  TileOf<A, 3> total{};
+  HashTile<A, Real, kDims> tile(args, range);
+  TileOf<A, kDims> total{};
   int64_t column = 0;
   for (const HashLevel& level : levels) {
     tile.locate(level);
     tile.prefetch_rows(static_cast<const T*>(args.table) + level.first_row * args.channels, args.channels);
-    TileOf<A, kCorners> dots{};
+    TileOf<A, kCornersIn<kDims>> dots{};
     for (int64_t channel = 0; channel < args.channels; channel += kWidth, column += kWidth) {
       const auto grads = gather_grads<kWidth, T>(args, range, column);
-      for_each_corner<kWidth, T>(args, level, tile.rows, channel, [&](int c, const auto& values) {
+      for_each_corner<kWidth, T, kDims>(args, level, tile.rows, channel, [&](int c, const auto& values) {
         MYOP_KEEP_LOOP
         for (int i = 0; i < kTileSize; ++i) {
           for (int f = 0; f < kWidth; ++f)
@@ -192,14 +215,14 @@ void slope(const HashArgs& args, HashLevels levels, PointRange range) {
         }
       });
     }
-    const TileOf<A, 3> slopes = tile.slopes(dots);
-    for (int a = 0; a < 3; ++a) {
+    const TileOf<A, kDims> slopes = tile.slopes(dots);
+    for (int a = 0; a < int{kDims}; ++a) {
       for (int i = 0; i < kTileSize; ++i) total.fields[a][i] += slopes.fields[a][i];
     }
   }
   for (int i = 0; i < range.count; ++i) {
-    for (int a = 0; a < 3; ++a) {
-      static_cast<Real*>(args.out)[3 * range[i] + a] =
+    for (int a = 0; a < int{kDims}; ++a) {
+      static_cast<Real*>(args.out)[int{kDims} * range[i] + a] =
           unless_clamped(total.fields[a][i], tile.given.fields[a][i]) + tile.poison[i];
     }
   }
@@ -213,8 +236,9 @@ MYOP_INLINE void add_pack(A* to, const A* pack) {
   std::memcpy(to, sum.data(), sizeof(sum));
 }
 
-template <class T, class Real, int kWidth, class A = Acc<T>>
-void splat_on_level(const HashArgs& args, const HashLevel& level, HashTile<A, Real>& tile, int64_t column) {
+template <class T, class Real, int kWidth, size_t kDims, class A = Acc<T>>
+void splat_on_level(const HashArgs& args, const HashLevel& level, HashTile<A, Real, kDims>& tile,
+                    int64_t column) {
   const int64_t channels = args.channels;
   tile.locate(level);
   tile.prefetch_rows(static_cast<A*>(args.out) + level.first_row * channels, channels);
@@ -223,8 +247,8 @@ void splat_on_level(const HashArgs& args, const HashLevel& level, HashTile<A, Re
   for (int64_t channel = 0; channel < channels; channel += kWidth) {
     A* table = static_cast<A*>(args.out) + level.first_row * channels + channel;
     const auto grads = gather_grads<kWidth, T>(args, tile.range, column + channel);
-    std::array<Packs<A, kWidth>, kCorners> shares;
-    for (int c = 0; c < kCorners; ++c) {
+    std::array<Packs<A, kWidth>, kCornersIn<kDims>> shares;
+    for (int c = 0; c < kCornersIn<kDims>; ++c) {
       MYOP_KEEP_LOOP
       for (int i = 0; i < kTileSize; ++i) {
         for (int f = 0; f < kWidth; ++f) {
@@ -246,7 +270,7 @@ void splat_on_level(const HashArgs& args, const HashLevel& level, HashTile<A, Re
     }
     for (int i = 0; i < count; ++i) {
       MYOP_UNROLL
-      for (int c = 0; c < kCorners; ++c)
+      for (int c = 0; c < kCornersIn<kDims>; ++c)
         add_pack<kWidth>(table + tile.rows.fields[c][i] * channels, &shares[c][i * kWidth]);
     }
   }
@@ -256,31 +280,33 @@ void splat_on_level(const HashArgs& args, const HashLevel& level, HashTile<A, Re
 
 template <>
 void hash_sample(ThisCpu, const HashArgs& args, HashLevels levels) {
-  dispatch_hash(args, [&]<class T, class Real, int kWidth>() {
-    for_each_tile_of_points(args, [&](PointRange range) { sample<T, Real, kWidth>(args, levels, range); });
+  dispatch_hash(args, [&]<class T, class Real, int kWidth, size_t kDims, bool>() {
+    for_each_tile_of_points(args,
+                            [&](PointRange range) { sample<T, Real, kWidth, kDims>(args, levels, range); });
   });
 }
 
 template <>
 void hash_point_grad(ThisCpu, const HashArgs& args, HashLevels levels) {
-  dispatch_hash(args, [&]<class T, class Real, int kWidth>() {
-    for_each_tile_of_points(args, [&](PointRange range) { slope<T, Real, kWidth>(args, levels, range); });
+  dispatch_hash(args, [&]<class T, class Real, int kWidth, size_t kDims, bool>() {
+    for_each_tile_of_points(args,
+                            [&](PointRange range) { slope<T, Real, kWidth, kDims>(args, levels, range); });
   });
 }
 
 // A level has one owner, so there are no atomics. An owner of several reads each line of grad for them all.
 template <>
 void hash_splat(ThisCpu, const HashArgs& args, HashLevels levels) {
-  const int64_t work = args.count * args.columns * kCorners;
+  const int64_t work = args.count * args.columns << args.dims;
   const int64_t per_task = std::max<int64_t>(std::ssize(levels) / useful_threads(work) / 4, 1);
-  dispatch_hash(args, [&]<class T, class Real, int kWidth>() {
+  dispatch_hash(args, [&]<class T, class Real, int kWidth, size_t kDims, bool>() {
     parallel_queue(ceil_div(std::ssize(levels), per_task), work, [&](int64_t task) {
       // The finest levels take longest, and go first.
       const int64_t end = std::ssize(levels) - task * per_task;
       for (int64_t first = 0; first < args.count; first += kTileSize) {
-        HashTile<Acc<T>, Real> tile(args, tile_at(first, args.count));
+        HashTile<Acc<T>, Real, kDims> tile(args, tile_at(first, args.count));
         for (int64_t level = std::max<int64_t>(end - per_task, 0); level < end; ++level)
-          splat_on_level<T, Real, kWidth>(args, levels[level], tile, level * args.channels);
+          splat_on_level<T, Real, kWidth, kDims>(args, levels[level], tile, level * args.channels);
       }
     });
   });

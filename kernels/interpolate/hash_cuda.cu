@@ -11,7 +11,8 @@ namespace myop::kernels::interpolate {
 namespace {
 
 constexpr int kPairsPerBlock = kBlockSize / 2;
-constexpr int kFace = kCorners / 2;  // a lane's corners
+template <size_t kDims>
+constexpr int kFace = kCornersIn<kDims> / 2;  // a lane's corners
 
 // Consecutive levels, as many as suit a kernel's parameters.
 struct Band {
@@ -47,39 +48,43 @@ struct Unit {
   }
 };
 
-template <class A, class Real>
+template <class A, class Real, size_t kDims>
 struct Point {
-  Triple<Real> given;
-  Triple<A> direction{};
+  PerAxis<Real, kDims> given;
+  PerAxis<A, kDims> direction{};
   bool directed;
+  bool smoothstep;
 
   Point() = default;
-  __device__ Point(const HashArgs& args, int64_t index) : directed(args.direction != nullptr) {
+  __device__ Point(const HashArgs& args, int64_t index)
+      : directed(args.direction != nullptr), smoothstep(args.smoothstep) {
     MYOP_UNROLL
-    for (int a = 0; a < 3; ++a) {
-      given[a] = __ldg(static_cast<const Real*>(args.points) + 3 * index + a);
-      if (directed) direction[a] = __ldg(static_cast<const Real*>(args.direction) + 3 * index + a);
+    for (int a = 0; a < kDims; ++a) {
+      given[a] = __ldg(static_cast<const Real*>(args.points) + kDims * index + a);
+      if (directed) direction[a] = __ldg(static_cast<const Real*>(args.direction) + kDims * index + a);
     }
   }
-  __device__ Triple<A> free_direction() const {
-    return {unless_clamped(direction[0], given[0]), unless_clamped(direction[1], given[1]),
-            unless_clamped(direction[2], given[2])};
+  __device__ PerAxis<A, kDims> free_direction() const {
+    PerAxis<A, kDims> free;
+    MYOP_UNROLL
+    for (int a = 0; a < kDims; ++a) free[a] = unless_clamped(direction[a], given[a]);
+    return free;
   }
 };
 
-// A cell, mirrored so that corners 0 to 3 are this lane's. With kByParity a corner is named by the parities
-// of its vertex, so a step into the next cell keeps the names of the four vertices that both have.
-template <class A>
+// A cell, mirrored so that the first half of its corners are this lane's. With kByParity a corner is named by
+// the parities of its vertex, so a step into the next cell keeps the names of the vertices that both have.
+template <class A, size_t kDims>
 struct Face {
-  Cell<A> cell;
-  std::array<uint32_t, kFace> rows;
+  Cell<A, kDims> cell;  // with linear weights
+  std::array<uint32_t, kFace<kDims>> rows;
 
   template <bool kByParity, class Real>
-  __device__ static Face locate(const Point<A, Real>& point, const HashLevel& level, int side) {
+  __device__ static Face locate(const Point<A, Real, kDims>& point, const HashLevel& level, int side) {
     Face face;
-    Triple<std::array<uint32_t, 2>> ends;
+    PerAxis<std::array<uint32_t, 2>, kDims> ends;
     MYOP_UNROLL
-    for (int a = 0; a < 3; ++a) {
+    for (int a = 0; a < kDims; ++a) {
       uint32_t low = 0;
       const Axis<A> axis = locate_on_level<A>(clamp_to_unit(point.given[a]), level.scale, low);
       const uint32_t mirrored = ((kByParity ? low : 0) ^ (a == 0 ? side : 0)) & 1;
@@ -87,13 +92,28 @@ struct Face {
       ends[a] = {low + mirrored, low + 1 - mirrored};
     }
     MYOP_UNROLL
-    for (int c = 0; c < kFace; ++c) face.rows[c] = level.row(ends[0][0], ends[1][c / 2], ends[2][c % 2]);
+    for (int c = 0; c < kFace<kDims>; ++c) {
+      PerAxis<uint32_t, kDims> vertex;
+      MYOP_UNROLL
+      for (int a = 0; a < kDims; ++a) vertex[a] = ends[a][end_of<kDims>(c, a)];
+      face.rows[c] = level.row(vertex);
+    }
     return face;
   }
 
   template <class Real>
-  __device__ PerCorner<A> weights(const Point<A, Real>& point) const {
-    return point.directed ? corner_weights(cell, point.free_direction()) : corner_weights(cell);
+  __device__ PerCorner<A, kDims> weights(const Point<A, Real, kDims>& point) const {
+    if (!point.directed && !point.smoothstep) return corner_weights(cell);
+    const Cell<A, kDims> own = point.smoothstep ? smoothed(cell) : cell;
+    return point.directed ? corner_weights(own, point.free_direction()) : corner_weights(own);
+  }
+
+  template <class Real>
+  __device__ PerAxis<A, kDims> slope(const Point<A, Real, kDims>& point,
+                                     const PerCorner<A, kDims>& dots) const {
+    if (!point.directed) return point_gradient(point.smoothstep ? smoothed(cell) : cell, dots);
+    return point.smoothstep ? smoothed_point_gradient(cell, dots, point.free_direction())
+                            : point_gradient(cell, dots, point.free_direction());
   }
 };
 
@@ -101,39 +121,41 @@ struct Face {
 template <class T, int kWidth>
 constexpr int kUnitsPerLane = kMaxWidth<T> / kWidth;
 
-template <class T, class Real, int kWidth>
+template <class T, class Real, int kWidth, size_t kDims, bool kUsual>
 __global__ void __launch_bounds__(kBlockSize)
     sample_kernel(HashArgs args, const __grid_constant__ Band band, Divisor<int32_t> blocks_per_sweep) {
   using A = Acc<T>;
+  if (kUsual) args.smoothstep = false;
   constexpr int kUnits = kUnitsPerLane<T, kWidth>;
   const int sweep = blocks_per_sweep.divide(blockIdx.x);
   const int side = threadIdx.x % 2;
   const int64_t index =
       int64_t{blockIdx.x - sweep * blocks_per_sweep.value} * kPairsPerBlock + threadIdx.x / 2;
-  const Point<A, Real> point(args, std::min(index, args.count - 1));
+  const Point<A, Real, kDims> point(args, std::min(index, args.count - 1));
   const A start = has_nan(point.given) ? NAN : 0;
 
   Pack<T, kMaxWidth<T>> mine{};
   MYOP_KEEP_LOOP
   for (int half = 0; half < 2 && (2 * sweep + half) * kUnits < band.units; ++half) {
-    std::array<Face<A>, kUnits> faces;
-    std::array<std::array<Pack<T, kWidth>, kFace>, kUnits> values;
+    std::array<Face<A, kDims>, kUnits> faces;
+    std::array<std::array<Pack<T, kWidth>, kFace<kDims>>, kUnits> values;
     MYOP_UNROLL
     for (int u = 0; u < kUnits; ++u) {
       const Unit<const T, kWidth> unit(band, std::min((2 * sweep + half) * kUnits + u, band.units - 1),
                                        static_cast<const T*>(args.table));
-      faces[u] = Face<A>::template locate<false>(point, unit.level, side);
+      faces[u] = Face<A, kDims>::template locate<false>(point, unit.level, side);
       MYOP_UNROLL
-      for (int c = 0; c < kFace; ++c) values[u][c] = load_pack_if<kWidth>(true, unit[faces[u].rows[c]], 0);
+      for (int c = 0; c < kFace<kDims>; ++c)
+        values[u][c] = load_pack_if<kWidth>(true, unit[faces[u].rows[c]], 0);
     }
     MYOP_UNROLL
     for (int u = 0; u < kUnits; ++u) {
-      const PerCorner<A> weights = faces[u].weights(point);
+      const PerCorner<A, kDims> weights = faces[u].weights(point);
       MYOP_UNROLL
       for (int f = 0; f < kWidth; ++f) {
         A sum = start;
         MYOP_UNROLL
-        for (int c = 0; c < kFace; ++c) sum += weights[c] * values[u][c][f];
+        for (int c = 0; c < kFace<kDims>; ++c) sum += weights[c] * values[u][c][f];
         sum += __shfl_xor_sync(kFullMask, sum, 1);
         if (half == side) mine[u * kWidth + f] = sum;
       }
@@ -164,10 +186,11 @@ __device__ __forceinline__ void add_unless_zero(A* to, const std::array<A, kWidt
   if (any) atomic_add_pack(to, sum);
 }
 
-template <class T, class Real, int kWidth>
+template <class T, class Real, int kWidth, size_t kDims, bool kUsual>
 __global__ void __launch_bounds__(kBlockSize)
     splat_kernel(HashArgs args, const __grid_constant__ Band band, Divisor<int32_t> blocks_per_sweep) {
   using A = Acc<T>;
+  if (kUsual) args.smoothstep = false;
   const int sweep = blocks_per_sweep.divide(blockIdx.x);
   const int unit_index = sweep * kUnitsPerRun + threadIdx.x / 2 % kUnitsPerRun;
   const int64_t run =
@@ -178,23 +201,23 @@ __global__ void __launch_bounds__(kBlockSize)
   const Unit<A, kWidth> unit(band, unit_index, static_cast<A*>(args.out));
   const T* grads = static_cast<const T*>(args.grad) + band.first_column + unit_index * kWidth;
 
-  std::array<uint32_t, kFace> rows{};
-  std::array<Pack<T, kWidth>, kFace> sums{};
-  Point<A, Real> next(args, first);
+  std::array<uint32_t, kFace<kDims>> rows{};
+  std::array<Pack<T, kWidth>, kFace<kDims>> sums{};
+  Point<A, Real, kDims> next(args, first);
   Pack<T, kWidth> next_grad = load_pack_if<kWidth>(true, grads, first * args.columns);
   MYOP_KEEP_LOOP
   for (int step = 1; step <= length; ++step) {
-    const Point<A, Real> point = next;
+    const Point<A, Real, kDims> point = next;
     const Pack<T, kWidth> grad = next_grad;
     const int64_t ahead = first + std::min(step, length - 1);
-    next = Point<A, Real>(args, ahead);
+    next = Point<A, Real, kDims>(args, ahead);
     next_grad = load_pack_if<kWidth>(true, grads, ahead * args.columns);
     if (has_nan(point.given)) continue;
 
-    const auto face = Face<A>::template locate<true>(point, unit.level, threadIdx.x % 2);
-    const PerCorner<A> weights = face.weights(point);
+    const auto face = Face<A, kDims>::template locate<true>(point, unit.level, threadIdx.x % 2);
+    const PerCorner<A, kDims> weights = face.weights(point);
     MYOP_UNROLL
-    for (int c = 0; c < kFace; ++c) {
+    for (int c = 0; c < kFace<kDims>; ++c) {
       if (face.rows[c] != rows[c]) {
         add_unless_zero(unit[rows[c]], sums[c]);
         sums[c] = {};
@@ -204,55 +227,55 @@ __global__ void __launch_bounds__(kBlockSize)
     }
   }
   MYOP_UNROLL
-  for (int c = 0; c < kFace; ++c) add_unless_zero(unit[rows[c]], sums[c]);
+  for (int c = 0; c < kFace<kDims>; ++c) add_unless_zero(unit[rows[c]], sums[c]);
 }
 
 // A launch adds its levels to what the earlier ones have left, so the order of the sum is fixed.
-template <class T, class Real, int kWidth>
+template <class T, class Real, int kWidth, size_t kDims, bool kUsual>
 __global__ void __launch_bounds__(kBlockSize)
     point_grad_kernel(HashArgs args, const __grid_constant__ Band band) {
   using A = Acc<T>;
+  if (kUsual) args.smoothstep = false;
   const int side = threadIdx.x % 2;
   const int64_t index = std::min(global_thread() / 2, args.count - 1);
-  const Point<A, Real> point(args, index);
+  const Point<A, Real, kDims> point(args, index);
   const T* grads = static_cast<const T*>(args.grad) + index * args.columns + band.first_column;
 
-  Triple<A> total{};
+  PerAxis<A, kDims> total{};
 #pragma unroll 2
   for (int u = 0; u < band.units; ++u) {
     const Unit<const T, kWidth> unit(band, u, static_cast<const T*>(args.table));
-    const auto face = Face<A>::template locate<false>(point, unit.level, side);
+    const auto face = Face<A, kDims>::template locate<false>(point, unit.level, side);
     const Pack<T, kWidth> grad = load_pack_if<kWidth>(true, grads, u * kWidth);
-    PerCorner<A> dots{};
+    PerCorner<A, kDims> dots{};
     MYOP_UNROLL
-    for (int c = 0; c < kFace; ++c) add_dot(dots[c], grad, load_pack_if<kWidth>(true, unit[face.rows[c]], 0));
+    for (int c = 0; c < kFace<kDims>; ++c)
+      add_dot(dots[c], grad, load_pack_if<kWidth>(true, unit[face.rows[c]], 0));
     MYOP_UNROLL
-    for (int c = 0; c < kFace; ++c) dots[kFace + c] = __shfl_xor_sync(kFullMask, dots[c], 1);
-    const Triple<A> slope = point.directed ? point_gradient(face.cell, dots, point.free_direction())
-                                           : point_gradient(face.cell, dots);
-    add_scaled(total, A{1}, slope);
+    for (int c = 0; c < kFace<kDims>; ++c) dots[kFace<kDims> + c] = __shfl_xor_sync(kFullMask, dots[c], 1);
+    add_scaled(total, A{1}, face.slope(point, dots));
   }
 
   if (global_thread() != 2 * index) return;
-  Real* out = static_cast<Real*>(args.out) + 3 * index;
+  Real* out = static_cast<Real*>(args.out) + kDims * index;
   MYOP_UNROLL
-  for (int a = 0; a < 3; ++a) {
+  for (int a = 0; a < kDims; ++a) {
     const A slope = has_nan(point.given) ? NAN : unless_clamped(total[a], point.given[a]);
     out[a] = band.first_column == 0 ? slope : out[a] + slope;
   }
 }
 
-template <class A, class Real>
+template <class A, class Real, size_t kDims>
 __global__ void list_corners_kernel(HashArgs args, HashLevel level, int64_t* rows) {
   const int64_t index = global_thread() / 2;
   if (index >= args.count) return;
-  const Point<A, Real> point(args, index);
-  const auto face = Face<A>::template locate<false>(point, level, threadIdx.x % 2);
-  const PerCorner<A> weights = face.weights(point);
+  const Point<A, Real, kDims> point(args, index);
+  const auto face = Face<A, kDims>::template locate<false>(point, level, threadIdx.x % 2);
+  const PerCorner<A, kDims> weights = face.weights(point);
   MYOP_UNROLL
-  for (int c = 0; c < kFace; ++c) {
-    rows[global_thread() * kFace + c] = has_nan(point.given) ? -1 : level.first_row + face.rows[c];
-    static_cast<A*>(args.out)[global_thread() * kFace + c] = weights[c];
+  for (int c = 0; c < kFace<kDims>; ++c) {
+    rows[global_thread() * kFace<kDims> + c] = has_nan(point.given) ? -1 : level.first_row + face.rows[c];
+    static_cast<A*>(args.out)[global_thread() * kFace<kDims> + c] = weights[c];
   }
 }
 
@@ -272,29 +295,29 @@ void launch_sweeps(Cuda cuda, Kernel kernel, const HashArgs& args, HashLevels le
 
 template <>
 void hash_sample(Cuda cuda, const HashArgs& args, HashLevels levels) {
-  dispatch_hash(args, [&]<class T, class Real, int kWidth>() {
-    launch_sweeps(cuda, sample_kernel<T, Real, kWidth>, args, levels, kWidth, kPairsPerBlock,
+  dispatch_hash(args, [&]<class T, class Real, int kWidth, size_t kDims, bool kUsual>() {
+    launch_sweeps(cuda, sample_kernel<T, Real, kWidth, kDims, kUsual>, args, levels, kWidth, kPairsPerBlock,
                   2 * kUnitsPerLane<T, kWidth>);
   });
 }
 
 template <>
 void hash_splat(Cuda cuda, const HashArgs& args, HashLevels levels) {
-  dispatch_hash(args, [&]<class T, class Real, int kWidth>() {
-    launch_sweeps(cuda, splat_kernel<T, Real, kWidth>, args, levels, kWidth, kRunsPerBlock * kRunLength,
-                  kUnitsPerRun);
+  dispatch_hash(args, [&]<class T, class Real, int kWidth, size_t kDims, bool kUsual>() {
+    launch_sweeps(cuda, splat_kernel<T, Real, kWidth, kDims, kUsual>, args, levels, kWidth,
+                  kRunsPerBlock * kRunLength, kUnitsPerRun);
   });
 }
 
 template <>
 void hash_point_grad(Cuda cuda, const HashArgs& args, HashLevels levels) {
-  dispatch_hash(args, [&]<class T, class Real, int kWidth>() {
+  dispatch_hash(args, [&]<class T, class Real, int kWidth, size_t kDims, bool kUsual>() {
     // A launch takes a sector of each row of grad, unless it would then be too short to be worth its start.
     constexpr int64_t kManyPoints = 1 << 16;
     const size_t limit =
         args.count < kManyPoints ? Band::kMaxLevels : ceil_div<size_t>(2 * kMaxWidth<T>, args.channels);
     for (size_t first = 0; first < levels.size(); first += limit) {
-      point_grad_kernel<T, Real, kWidth>
+      point_grad_kernel<T, Real, kWidth, kDims, kUsual>
           <<<blocks_for(args.count, kPairsPerBlock), kBlockSize, 0, cuda.stream>>>(
               args, Band(args, levels, first, limit, kWidth));
     }
@@ -302,8 +325,8 @@ void hash_point_grad(Cuda cuda, const HashArgs& args, HashLevels levels) {
 }
 
 void hash_list_corners(Cuda cuda, const HashArgs& args, const HashLevel& level, int64_t* rows) {
-  dispatch_hash(args, [&]<class T, class Real, int>() {
-    list_corners_kernel<Acc<T>, Real>
+  dispatch_hash(args, [&]<class T, class Real, int, size_t kDims, bool>() {
+    list_corners_kernel<Acc<T>, Real, kDims>
         <<<blocks_for(args.count, kPairsPerBlock), kBlockSize, 0, cuda.stream>>>(args, level, rows);
   });
 }

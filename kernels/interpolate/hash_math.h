@@ -1,4 +1,4 @@
-// From a point in [0, 1]^3 to its cell on a level of a hash grid.
+// From a point in [0, 1]^D to its cell on a level of a hash grid.
 #pragma once
 
 #include <cmath>
@@ -23,9 +23,12 @@ MYOP_INLINE A unless_clamped(A rate, Real coordinate) {
   return clamp_to_unit(coordinate) == coordinate ? rate : 0;
 }
 
-template <class Real>
-MYOP_INLINE bool has_nan(const Triple<Real>& point) {
-  return std::isnan(std::abs(point[0]) + std::abs(point[1]) + std::abs(point[2]));
+template <class Real, size_t kDims>
+MYOP_INLINE bool has_nan(const PerAxis<Real, kDims>& point) {
+  Real sum = std::abs(point[0]);
+  MYOP_UNROLL
+  for (size_t a = 1; a < kDims; ++a) sum += std::abs(point[a]);
+  return std::isnan(sum);
 }
 
 // a * b + c without rounding the product.
@@ -62,18 +65,54 @@ MYOP_INLINE Axis<A> locate_on_level(double unit, float scale, uint32_t& cell) {
   return {static_cast<A>(start + 1 - position), static_cast<A>(position - start), scale};
 }
 
-// Calls `body`, a lambda of the form []<class T, class Real, int kWidth>() {...}, with the types of the table
-// and of the geometry, and the number of channels to take at a time.
+// Replaces each linear weight f with f^2 (3 - 2 f).
+template <class A, size_t kDims>
+MYOP_INLINE Cell<A, kDims> smoothed(Cell<A, kDims> cell) {
+  MYOP_UNROLL
+  for (size_t a = 0; a < kDims; ++a) {
+    const auto [low, high, slope] = cell[a];
+    cell[a] = {low * low * (1 + 2 * high), high * high * (1 + 2 * low), 6 * low * high * slope};
+  }
+  return cell;
+}
+
+// point_gradient along a direction, of the smoothed `linear` cell. Its Hessian also has a diagonal.
+template <class A, size_t kDims>
+MYOP_INLINE PerAxis<A, kDims> smoothed_point_gradient(const Cell<A, kDims>& linear,
+                                                      const PerCorner<A, kDims>& v,
+                                                      const PerAxis<A, kDims>& direction) {
+  const Cell<A, kDims> cell = smoothed(linear);
+  PerAxis<A, kDims> gradient = point_gradient(cell, v, direction);
+  MYOP_UNROLL
+  for (int a = 0; a < int{kDims}; ++a) {
+    const A curvature = 6 * (linear[a].low - linear[a].high) * linear[a].slope * linear[a].slope;
+    gradient[a] += curvature * direction[a] * partial_derivative(cell, v, bit_of<kDims>(a));
+  }
+  return gradient;
+}
+
+// Calls `body`, a lambda of the form []<class T, class Real, int kWidth, size_t kDims, bool kUsual>() {...},
+// with the types of the table and of the geometry, and the number of channels to take at a time.
 template <class Body>
 void dispatch_hash(const HashArgs& args, const Body& body) {
-  dispatch_floating(args.dtype, [&]<class T>() {
-    if constexpr (!std::is_same_v<T, double>) {
-      if (!args.wide && args.channels % 4 == 0) return body.template operator()<T, float, 4>();
-      if (!args.wide && args.channels % 2 == 0) return body.template operator()<T, float, 2>();
-      if (!args.wide) return body.template operator()<T, float, 1>();
-    }
-    body.template operator()<T, double, 1>();
-  });
+  const auto of_kind = [&]<size_t kDims, bool kUsual>() {
+    dispatch_floating(args.dtype, [&]<class T>() {
+      const auto call = [&]<class Real, int kWidth>() {
+        body.template operator()<T, Real, kWidth, kDims, kUsual>();
+      };
+      if constexpr (!std::is_same_v<T, double>) {
+        if constexpr (kUsual) {
+          if (!args.wide && args.channels % 4 == 0) return call.template operator()<float, 4>();
+          if (!args.wide && args.channels % 2 == 1) return call.template operator()<float, 1>();
+        }
+        if (!args.wide) return call.template operator()<float, 2>();
+      }
+      if constexpr (!kUsual) call.template operator()<double, 1>();
+    });
+  };
+  if (!args.wide && is_usual(args.dims, args.smoothstep)) return of_kind.template operator()<3, true>();
+  if (args.dims == 2) return of_kind.template operator()<2, false>();
+  args.dims == 3 ? of_kind.template operator()<3, false>() : of_kind.template operator()<4, false>();
 }
 
 }  // namespace myop::kernels::interpolate

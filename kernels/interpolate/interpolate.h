@@ -1,4 +1,5 @@
-// Trilinear interpolation, of each point's own eight corners (trilinear_*) or of a grid (grid_*).
+// Trilinear interpolation, of each point's own eight corners (trilinear_*) or of a grid (grid_*). A grid may
+// also be a plane, whose points have two coordinates and four corners.
 //
 // With w_c the weight of corner c at a point, the three kernels are the partial derivatives of
 // sum_c w_c (grad . values_c), and so each other's backward:
@@ -18,14 +19,18 @@
 
 namespace myop::kernels::interpolate {
 
-constexpr int kCorners = 8;
+template <size_t kDims>
+constexpr int kCornersIn = 1 << kDims;
+
+constexpr int kCorners = kCornersIn<3>;
 
 // On a longer axis float32 would misplace a point by more than 1/256 of a cell, so float64 is used.
 constexpr int64_t kMaxFloatAxis = 1 << 16;
 
 struct GridShape {
-  std::array<int64_t, 3> size;
-  bool border;  // or else zeros
+  int dims;                     // 2 or 3
+  std::array<int64_t, 3> size;  // with a last 1 for a plane
+  bool border;                  // or else zeros
   bool align_corners;
 };
 

@@ -22,38 +22,40 @@ __device__ __forceinline__ void with_point_type(DType dtype, const Body& body) {
   }
 }
 
-template <class Real>
-__device__ __forceinline__ Triple<Real> load_triple(const void* array, DType dtype, int64_t point) {
-  Triple<Real> triple;
+template <class Real, size_t kDims = 3>
+__device__ __forceinline__ PerAxis<Real, kDims> load_point(const void* array, DType dtype, int64_t point) {
+  PerAxis<Real, kDims> coordinates;
   with_point_type(dtype, [&]<class P>() {
     MYOP_UNROLL
-    for (int a = 0; a < 3; ++a) triple[a] = cast<Real>(static_cast<const P*>(array)[3 * point + a]);
+    for (int a = 0; a < kDims; ++a)
+      coordinates[a] = cast<Real>(static_cast<const P*>(array)[kDims * point + a]);
   });
-  return triple;
+  return coordinates;
 }
 
-template <class A>
-__device__ __forceinline__ PerCorner<A> point_weights(const InterpolateArgs& args, const Cell<A>& cell,
-                                                      int64_t point) {
+template <class A, size_t kDims>
+__device__ __forceinline__ PerCorner<A, kDims> point_weights(const InterpolateArgs& args,
+                                                             const Cell<A, kDims>& cell, int64_t point) {
   if (args.direction == nullptr) return corner_weights(cell);
-  return corner_weights(cell, load_triple<A>(args.direction, args.point_dtype, point));
+  return corner_weights(cell, load_point<A, kDims>(args.direction, args.point_dtype, point));
 }
 
 // Finishes the gradient to a point from the dot products that each of its `lanes` lanes took over some
 // channels. The whole warp must call it, with `writes` true in one lane of each point.
-template <class A>
-__device__ __forceinline__ void store_point_grad(const InterpolateArgs& args, const Cell<A>& cell,
-                                                 const PerCorner<A>& dots, int64_t point, int lanes,
+template <class A, size_t kDims>
+__device__ __forceinline__ void store_point_grad(const InterpolateArgs& args, const Cell<A, kDims>& cell,
+                                                 const PerCorner<A, kDims>& dots, int64_t point, int lanes,
                                                  bool writes) {
-  // The gradient is linear in the dots, so three sums across the lanes do instead of eight.
-  Triple<A> slope = args.direction == nullptr
-                        ? point_gradient(cell, dots)
-                        : point_gradient(cell, dots, load_triple<A>(args.direction, args.point_dtype, point));
+  // The gradient is linear in the dots, so a sum for each axis does instead of one for each corner.
+  PerAxis<A, kDims> slope =
+      args.direction == nullptr
+          ? point_gradient(cell, dots)
+          : point_gradient(cell, dots, load_point<A, kDims>(args.direction, args.point_dtype, point));
   sum_over_lanes(slope, lanes);
   if (!writes) return;
   with_point_type(args.point_dtype, [&]<class P>() {
     MYOP_UNROLL
-    for (int a = 0; a < 3; ++a) static_cast<P*>(args.out)[3 * point + a] = cast<P>(slope[a]);
+    for (int a = 0; a < kDims; ++a) static_cast<P*>(args.out)[kDims * point + a] = cast<P>(slope[a]);
   });
 }
 

@@ -34,18 +34,19 @@ struct TileOf {
   }
 };
 
-template <class A>
+template <class A, size_t kDims = 3>
 struct CellTile {
-  std::array<TileOf<A, 3>, 3> axes;
+  PerAxis<TileOf<A, 3>, kDims> axes;
 
-  MYOP_INLINE Cell<A> get(int i) const { return {axis(0, i), axis(1, i), axis(2, i)}; }
+  MYOP_INLINE Cell<A, kDims> get(int i) const {
+    Cell<A, kDims> cell{};
+    MYOP_UNROLL
+    for (size_t a = 0; a < kDims; ++a)
+      cell[a] = {axes[a].fields[0][i], axes[a].fields[1][i], axes[a].fields[2][i]};
+    return cell;
+  }
   MYOP_INLINE void set(int a, int i, const Axis<A>& axis) {
     axes[a].set(i, {axis.low, axis.high, axis.slope});
-  }
-
- private:
-  MYOP_INLINE Axis<A> axis(int a, int i) const {
-    return {axes[a].fields[0][i], axes[a].fields[1][i], axes[a].fields[2][i]};
   }
 };
 
@@ -66,28 +67,29 @@ struct PointList {
   MYOP_INLINE int64_t operator[](int i) const { return points[i]; }
 };
 
-// Reads rows of an [N, 3] array; the rest of the tile is zero.
-template <class Real, class Points>
-TileOf<Real, 3> load_triples(const void* array, DType dtype, const Points& points) {
-  TileOf<Real, 3> tile;
+// Reads rows of an [N, kDims] array; the rest of the tile is zero.
+template <class Real, size_t kDims, class Points>
+TileOf<Real, kDims> load_points(const void* array, DType dtype, const Points& points) {
+  TileOf<Real, kDims> tile;
   for (int i = points.count; i < kTileSize; ++i) tile.set(i, {});
   dispatch_floating(dtype, [&]<class P>() {
     for (int i = 0; i < points.count; ++i) {
-      const P* triple = static_cast<const P*>(array) + 3 * points[i];
-      tile.set(i, {cast<Real>(triple[0]), cast<Real>(triple[1]), cast<Real>(triple[2])});
+      const P* point = static_cast<const P*>(array) + kDims * points[i];
+      MYOP_UNROLL
+      for (size_t a = 0; a < kDims; ++a) tile.fields[a][i] = cast<Real>(point[a]);
     }
   });
   return tile;
 }
 
-template <class A, class Points>
-TileOf<A, kCorners> tile_weights(const InterpolateArgs& args, const CellTile<A>& cells,
-                                 const Points& points) {
-  TileOf<A, kCorners> weights;
+template <class A, size_t kDims, class Points>
+TileOf<A, kCornersIn<kDims>> tile_weights(const InterpolateArgs& args, const CellTile<A, kDims>& cells,
+                                          const Points& points) {
+  TileOf<A, kCornersIn<kDims>> weights;
   if (args.direction == nullptr) {
     for (int i = 0; i < kTileSize; ++i) weights.set(i, corner_weights(cells.get(i)));
   } else {
-    const auto directions = load_triples<A>(args.direction, args.point_dtype, points);
+    const auto directions = load_points<A, kDims>(args.direction, args.point_dtype, points);
     for (int i = 0; i < kTileSize; ++i) weights.set(i, corner_weights(cells.get(i), directions.get(i)));
   }
   return weights;
@@ -107,21 +109,21 @@ void for_each_tile(const InterpolateArgs& args, const Body& body) {
   });
 }
 
-// In both of these, rows_of(i, channels) gives pointers to the eight corners of the tile's point i.
+// In both of these, rows_of(i, channels) gives pointers to the corners of the tile's point i.
 
-template <class T, class Rows>
+template <class T, size_t kDims, class Rows>
 MYOP_INLINE void sample_tile(const InterpolateArgs& args, const PointRange points,
-                             const CellTile<Acc<T>>& cells, const Rows rows_of) {
+                             const CellTile<Acc<T>, kDims>& cells, const Rows rows_of) {
   const auto weights = tile_weights(args, cells, points);
   dispatch_row<T>(args.channels, [&](const auto row) MYOP_INLINE_LAMBDA {
     T* out = static_cast<T*>(args.out) + points.first * row.size;
     for (int i = 0; i < points.count; ++i, out += row.size) {
-      const PerCorner<const T*> rows = rows_of(i, row.size);
+      const PerCorner<const T*, kDims> rows = rows_of(i, row.size);
       row.for_each_lanes([&](auto lanes, int64_t f) MYOP_INLINE_LAMBDA {
         using Value = typename decltype(lanes)::Value;
         Value sum = Value(weights.fields[0][i]) * lanes.load(rows[0] + f);
         MYOP_UNROLL
-        for (int c = 1; c < kCorners; ++c) {
+        for (int c = 1; c < kCornersIn<kDims>; ++c) {
           sum = multiply_add(Value(weights.fields[c][i]), lanes.load(rows[c] + f), sum);
         }
         lanes.store(out + f, sum);
@@ -130,11 +132,11 @@ MYOP_INLINE void sample_tile(const InterpolateArgs& args, const PointRange point
   });
 }
 
-template <class T, class Rows>
+template <class T, size_t kDims, class Rows>
 MYOP_INLINE void point_grad_tile(const InterpolateArgs& args, const PointRange points,
-                                 const CellTile<Acc<T>>& cells, const Rows rows_of) {
+                                 const CellTile<Acc<T>, kDims>& cells, const Rows rows_of) {
   using A = Acc<T>;
-  TileOf<A, kCorners> dots;
+  TileOf<A, kCornersIn<kDims>> dots;
   dispatch_row<T>(args.channels, [&](const auto row) MYOP_INLINE_LAMBDA {
     for (int i = 0; i < points.count; ++i) {
       const T* grad = static_cast<const T*>(args.grad) + points[i] * args.grad_stride;
@@ -143,19 +145,19 @@ MYOP_INLINE void point_grad_tile(const InterpolateArgs& args, const PointRange p
   });
   for (int i = points.count; i < kTileSize; ++i) dots.set(i, {});
 
-  TileOf<A, 3> slopes;
+  TileOf<A, kDims> slopes;
   if (args.direction == nullptr) {
     for (int i = 0; i < kTileSize; ++i) slopes.set(i, point_gradient(cells.get(i), dots.get(i)));
   } else {
-    const auto directions = load_triples<A>(args.direction, args.point_dtype, points);
+    const auto directions = load_points<A, kDims>(args.direction, args.point_dtype, points);
     for (int i = 0; i < kTileSize; ++i) {
       slopes.set(i, point_gradient(cells.get(i), dots.get(i), directions.get(i)));
     }
   }
   dispatch_floating(args.point_dtype, [&]<class P>() {
-    P* out = static_cast<P*>(args.out) + 3 * points.first;
+    P* out = static_cast<P*>(args.out) + kDims * points.first;
     for (int i = 0; i < points.count; ++i) {
-      for (int a = 0; a < 3; ++a) out[3 * i + a] = cast<P>(slopes.fields[a][i]);
+      for (size_t a = 0; a < kDims; ++a) out[kDims * i + a] = cast<P>(slopes.fields[a][i]);
     }
   });
 }

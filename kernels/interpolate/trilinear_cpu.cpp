@@ -6,7 +6,7 @@ namespace {
 
 template <class A, class Real>
 CellTile<A> locate_in(const InterpolateArgs& args, const PointRange& points) {
-  const auto coordinates = load_triples<Real>(args.points, args.point_dtype, points);
+  const auto coordinates = load_points<Real, 3>(args.points, args.point_dtype, points);
   CellTile<A> cells;
   for (int a = 0; a < 3; ++a) {
     for (int i = 0; i < kTileSize; ++i) cells.set(a, i, unit_axis<A>(coordinates.fields[a][i]));

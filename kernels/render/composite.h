@@ -21,12 +21,22 @@ struct PackedRays {
 };
 
 template <class A>
+struct WeightedValues {
+  PackedRays<A> packed;
+  int64_t channels;
+  const A* weights;  // [samples]
+  const A* values;   // [samples, channels]
+};
+
+template <class A>
 struct Medium {
   PackedRays<A> packed;
   int64_t channels;
   const A* sigmas;  // [samples]
   const A* colors;  // [samples, channels]
   A min_transmittance;
+
+  WeightedValues<A> weighted(const A* weights) const { return {packed, channels, weights, colors}; }
 };
 
 // The results, or with a const element their gradients, of which any may be null.

@@ -1,7 +1,7 @@
 // Only the running sums go ray by ray, in float64. All else is vectorised over the samples of a batch.
 #include <vector>
 
-#include "kernels/common/cpu/rows.h"
+#include "kernels/render/colors_cpu.h"
 #include "kernels/render/composite_math.h"
 #include "kernels/render/packed_cpu.h"
 
@@ -35,8 +35,8 @@ struct SampleWeights {
       }
     });
     for (int64_t i = 0; i < padded; i += Vec<A>::size()) {
-      transmitted(Vec<A>::loadu(arriving + i)).store(arriving + i);
-      transmitted(Vec<A>::loadu(thicknesses + i)).store(passed + i);
+      exp_of(Vec<A>::loadu(arriving + i).neg()).store(arriving + i);
+      exp_of(Vec<A>::loadu(thicknesses + i).neg()).store(passed + i);
     }
     const A minimum = medium.min_transmittance;
     for (int64_t i = 0; i < count; ++i) {
@@ -47,80 +47,14 @@ struct SampleWeights {
   }
 
  private:
-  // A negative sigma makes the exponent positive. That works up to where the result is infinite.
-  MYOP_INLINE static Vec<A> transmitted(const Vec<A>& thickness) {
-    constexpr A kOverflow = std::is_same_v<A, float> ? 88.5 : 710;
-    return exp_of_negative(at::vec::clamp_max(thickness.neg(), Vec<A>(kOverflow)));
-  }
-
   std::vector<A> thicknesses_;
 };
-
-// Calls body(channels), where a few are a constant, so that loops over the samples can be vectorised.
-template <class Body>
-void dispatch_channels(int64_t channels, const Body& body) {
-  if (channels == 1) return body(std::integral_constant<int64_t, 1>{});
-  if (channels == 3) return body(std::integral_constant<int64_t, 3>{});
-  body(channels);
-}
-
-// The sum of term(i) over [from, to), as four that do not wait for each other.
-template <class Value, class Term>
-MYOP_INLINE Value sum_of(int64_t from, int64_t to, const Term& term) {
-  std::array<Value, 4> sums{Value(0), Value(0), Value(0), Value(0)};
-  for (; from + 4 <= to; from += 4) {
-    MYOP_UNROLL
-    for (int k = 0; k < 4; ++k) sums[k] += term(from + k);
-  }
-  for (; from < to; ++from) sums[0] += term(from);
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-}
-
-template <class A>
-void blend_colors(const A* weights, const A* colors, int64_t count, int64_t channels, A* color) {
-  AnyRow<A>{channels}.for_each_lanes([&](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
-    using Value = typename decltype(lanes)::Value;
-    lanes.store(color + c, sum_of<Value>(0, count, [&](int64_t i) MYOP_INLINE_LAMBDA {
-                  return Value(weights[i]) * lanes.load(colors + i * channels + c);
-                }));
-  });
-}
 
 template <class A>
 struct BackwardScratch {
   SampleWeights<A> weightings;
   std::vector<A> grad_weights;
 };
-
-// Adds what the colours give to the grad_weights of one ray's samples, and writes their gradient if that is
-// wanted.
-template <class A>
-void colors_backward(const A* grad, const A* colors, const A* weights, int64_t count, int64_t any_channels,
-                     A* __restrict grad_weights, A* __restrict grad_colors) {
-  dispatch_channels(any_channels, [&](const auto channels) {
-    if constexpr (std::is_integral_v<decltype(channels)>) {
-      dispatch_row<A>(channels, [&](const auto row) {
-        for (int64_t i = 0; i < count; ++i) {
-          grad_weights[i] += dot_rows(row, std::array{colors + i * channels}, grad)[0];
-          if (grad_colors == nullptr) continue;
-          row.for_each_lanes([&](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
-            lanes.store(grad_colors + i * channels + c,
-                        lanes.load(grad + c) * typename decltype(lanes)::Value(weights[i]));
-          });
-        }
-      });
-    } else {
-      std::array<A, decltype(channels)::value> factors{};
-      std::copy_n(grad, factors.size(), factors.begin());
-      for (int64_t i = 0; i < count; ++i) {
-        for (int64_t c = 0; c < channels; ++c) grad_weights[i] += factors[c] * colors[i * channels + c];
-      }
-      for (int64_t i = 0; i < (grad_colors == nullptr ? 0 : count); ++i) {
-        for (int64_t c = 0; c < channels; ++c) grad_colors[i * channels + c] = factors[c] * weights[i];
-      }
-    }
-  });
-}
 
 template <class A>
 void backward_of_ray(const Medium<A>& medium, const Rendering<const A>& grads, const SampleGradients<A>& out,

@@ -136,15 +136,6 @@ __global__ void __launch_bounds__(kPackedThreads, kMinBlocks<A, 5>)
   });
 }
 
-// Calls `body`, a lambda of the form []<int kChannels>() {...}, with 0 for colours that are not fused.
-template <class A, int kChannels = kMaxFusedChannels<A>, class Body>
-void dispatch_channels(int64_t channels, const Body& body) {
-  if constexpr (kChannels > 0) {
-    if (channels != kChannels) return dispatch_channels<A, kChannels - 1>(channels, body);
-  }
-  body.template operator()<kChannels>();
-}
-
 }  // namespace
 
 template <class Backend, class A>
@@ -152,7 +143,8 @@ void composite(Backend cuda, const Medium<A>& medium, const Rendering<A>& out) {
   dispatch_channels<A>(medium.channels, [&]<int kChannels>() {
     launch_on_rays(cuda, medium.packed, composite_kernel<A, kChannels>, medium, out);
   });
-  if (medium.channels > kMaxFusedChannels<A>) blend_wide_colors(cuda, medium, out.weights, out.color);
+  if (medium.channels > kMaxFusedChannels<A>)
+    blend_wide_colors(cuda, medium.weighted(out.weights), out.color);
 }
 
 template <class Backend, class A>
@@ -163,7 +155,7 @@ void composite_backward(Backend cuda, const Medium<A>& medium, const Rendering<c
   if (channels > kMaxFusedChannels<A>) {
     launch_on_rays(cuda, medium.packed, composite_kernel<A, 0>, medium, Rendering<A>{.weights = out.values});
     A* scratch = cuda.workspace.template take<A>(medium.packed.samples);
-    wide_colors_backward(cuda, medium, grads, out.values, out.colors, scratch);
+    wide_colors_backward(cuda, medium.weighted(out.values), grads, out.colors, scratch);
     rest.weights = scratch;
   }
   dispatch_channels<A>(channels, [&]<int kChannels>() {

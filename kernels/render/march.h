@@ -69,6 +69,8 @@ struct MarchArgs {
   Real cone_angle;
   Real log2_growth;    // of 1 + cone_angle
   const Real* jitter;  // [count] or null
+  const Real* t_min;   // likewise
+  const Real* t_max;
 
   RayPlan<Real>* plans;  // [count]
   ChunkRecord* records;  // [count, kRecordsPerRay]

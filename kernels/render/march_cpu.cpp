@@ -45,7 +45,8 @@ void march(const Marcher<Real>& ray, const Visit& visit) {
     }
     uint32_t kept = 0;
     MYOP_UNROLL
-    for (int i = 0; i < kChunkSteps; ++i) kept |= (ray.args.grid.cells[cells[i]] != 0 ? 1U : 0U) << i;
+    for (int i = 0; i < kChunkSteps; ++i)
+      kept |= ((ray.args.grid.cells[cells[i]] != 0 ? 1U : 0U) & (edges[i] < edges[i + 1] ? 1U : 0U)) << i;
     kept &= (1U << reached) - 1;
     if (kept != 0) visit(static_cast<uint32_t>(chunk) << kChunkSteps | kept);
   }

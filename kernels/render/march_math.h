@@ -116,9 +116,12 @@ struct Marcher {
     return index;
   }
 
+  // Far from the origin, rounding may leave an interval empty.
   MYOP_INLINE bool keeps(int step) const {
-    const Real t = midpoint(edge(step), edge(step + 1));
-    return t < plan.end && args.grid.cells[cell_index(t)] != 0;
+    const Real from = edge(step);
+    const Real to = edge(step + 1);
+    const Real t = midpoint(from, to);
+    return from < to && t < plan.end && args.grid.cells[cell_index(t)] != 0;
   }
 
   // False only if no t in [from, to] before the ray's end lies in an occupied cell.
@@ -196,8 +199,11 @@ MYOP_INLINE RayPlan<Real> plan_ray(const MarchArgs<Real>& args, int64_t ray) {
     plan.direction[a] = direction[a] / half;
   }
   const Interval<Real> inside = clip_ray(origin, direction, low, high);
-  const Real start = std::max(inside.from, args.near) + rounded_product(jitter, args.step);
-  const Real end = std::min(inside.to, args.far);
+  // A ray's own bound comes first, where std::max and std::min keep a NaN.
+  const Real near = args.t_min == nullptr ? args.near : std::max(args.t_min[ray], args.near);
+  const Real far = args.t_max == nullptr ? args.far : std::min(args.t_max[ray], args.far);
+  const Real start = std::max(near, inside.from) + rounded_product(jitter, args.step);
+  const Real end = std::min(far, inside.to);
   if (plan.fault != MarchFault::kNone || !(start <= end)) return plan;
 
   plan.start = start;

@@ -36,6 +36,15 @@ void launch_on_rays(Cuda cuda, const PackedRays<A>& packed, Kernel kernel, const
       args..., static_cast<int>(rays_per_warp));
 }
 
+// Calls `body`, a lambda of the form []<int kChannels>() {...}, with 0 for colours that are not fused.
+template <class A, int kChannels = kMaxFusedChannels<A>, class Body>
+void dispatch_channels(int64_t channels, const Body& body) {
+  if constexpr (kChannels > 0) {
+    if (channels != kChannels) return dispatch_channels<A, kChannels - 1>(channels, body);
+  }
+  body.template operator()<kChannels>();
+}
+
 struct RayGroup {
   int lane;
   int64_t ray;
@@ -158,6 +167,39 @@ class Step {
     const Quad<A> sums = sums_within_lane(values, through_lane, continues ? static_cast<A>(carry) : 0);
     carry = (with_heads_ == 0 ? carry : 0) + __shfl_sync(kFullMask, through_lane, kWarpSize - 1);
     return sums;
+  }
+
+  // For each sample, the state that it meets. That is `initial` at a ray's head, and each sample turns it
+  // into state * factor + term.
+  template <class A>
+  __device__ Quad<A> recurrence(A initial, const Quad<A>& factors, const Quad<A>& terms, A& carry) const {
+    // The same for several samples together. Heads select, since a factor of 0 would pass a NaN on.
+    A factor = 1;
+    A term = 0;
+    MYOP_UNROLL
+    for (int k = 0; k < kPerLane; ++k) {
+      factor *= factors[k];
+      term = (is_head(k) ? initial : term) * factors[k] + terms[k];
+    }
+    MYOP_UNROLL
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const A earlier_factor = __shfl_up_sync(kFullMask, factor, distance);
+      const A earlier_term = __shfl_up_sync(kFullMask, term, distance);
+      if (distance > reach_) continue;
+      term += earlier_term * factor;
+      factor *= earlier_factor;
+    }
+    const bool continues = with_heads_ << (kWarpSize - 1 - lane_) == 0;
+    const A through_lane = continues ? carry * factor + term : term;
+    A state = from_previous_lane(through_lane, carry);
+    carry = __shfl_sync(kFullMask, carry, 0);
+    Quad<A> states;
+    MYOP_UNROLL
+    for (int k = 0; k < kPerLane; ++k) {
+      states[k] = is_head(k) ? initial : state;
+      state = states[k] * factors[k] + terms[k];
+    }
+    return states;
   }
 
   // The sum over this step of the lane's own ray.

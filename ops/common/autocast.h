@@ -2,8 +2,10 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/functional.h>
 
 #include <optional>
+#include <vector>
 
 namespace myop {
 
@@ -20,6 +22,11 @@ at::Tensor autocast_tensor(Cast policy, const at::Tensor& tensor, c10::DeviceTyp
 inline std::optional<at::Tensor> autocast_tensor(Cast policy, const std::optional<at::Tensor>& tensor,
                                                  c10::DeviceType device) {
   return tensor.has_value() ? std::optional(autocast_tensor(policy, *tensor, device)) : std::nullopt;
+}
+
+inline std::vector<at::Tensor> autocast_tensor(Cast policy, at::TensorList tensors, c10::DeviceType device) {
+  return c10::fmap(tensors,
+                   [&](const at::Tensor& tensor) { return autocast_tensor(policy, tensor, device); });
 }
 
 template <Cast kPolicy, class Argument>

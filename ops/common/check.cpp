@@ -56,6 +56,13 @@ void Check::shape(const char* name, c10::SymIntArrayRef sizes, std::initializer_
   TORCH_CHECK(matches(sizes, expected), op, ": ", name, " must be ", describe(expected), ", got ", sizes);
 }
 
+void Check::rows(Argument argument, Extent last) const {
+  TORCH_CHECK(argument.tensor.defined(), op, ": ", argument.name, " must be a tensor, got None");
+  const c10::SymIntArrayRef sizes = argument.tensor.sym_sizes();
+  TORCH_CHECK(!sizes.empty() && matches(sizes.back(), {last}), op, ": ", argument.name, " must be ",
+              describe({"...", std::move(last)}), ", got ", sizes);
+}
+
 void Check::floating(Argument argument) const {
   const auto dtype = argument.tensor.scalar_type();
   TORCH_CHECK(is_floating(dtype), op, ": ", argument.name,
@@ -112,6 +119,20 @@ void Check::like(Argument argument, Argument other) const {
               argument.name, " must be ", expected, " like ", other.name, ", got ", sizes);
 }
 
+void Check::floating_beside(Argument argument, Argument other, std::initializer_list<Extent> expected) const {
+  shape(argument, expected);
+  floating(argument);
+  same_device(argument, other);
+}
+
+void Check::result_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes, Argument other) const {
+  same_dtype({"grad", grad}, other);
+  same_device({"grad", grad}, other);
+  const auto given = grad.sym_sizes();
+  TORCH_CHECK(std::equal(given.begin(), given.end(), sizes.begin(), sizes.end(), same_size), op,
+              ": grad must be ", sizes, " like the result, got ", given);
+}
+
 void Check::clouds(const at::Tensor& points) const {
   shape({"points", points}, {"B", "N", 3});
   floating({"points", points});
@@ -120,9 +141,7 @@ void Check::clouds(const at::Tensor& points) const {
 
 void Check::beside_clouds(Argument argument, const at::Tensor& points, const char* count,
                           Extent width) const {
-  shape(argument, {{"B", points.sym_size(0)}, count, std::move(width)});
-  floating(argument);
-  same_device(argument, {"points", points});
+  floating_beside(argument, {"points", points}, {{"B", points.sym_size(0)}, count, std::move(width)});
 }
 
 }  // namespace myop

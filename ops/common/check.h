@@ -32,6 +32,7 @@ struct Check {
 
   void shape(Argument argument, std::initializer_list<Extent> expected) const;
   void shape(const char* name, c10::SymIntArrayRef sizes, std::initializer_list<Extent> expected) const;
+  void rows(Argument argument, Extent last) const;  // [..., last]
   void floating(Argument argument) const;
   void number(Argument argument) const;  // floating or integer
   void index(Argument argument) const;   // int32 or int64
@@ -40,6 +41,11 @@ struct Check {
   void same_dtype(Argument argument, Argument other) const;
   void same_device(Argument argument, Argument other) const;
   void like(Argument argument, Argument other) const;  // in shape, type and device
+
+  // Of any floating type, on the device of the other.
+  void floating_beside(Argument argument, Argument other, std::initializer_list<Extent> expected) const;
+  // The gradient to a result of these sizes, which has the type and the device of `other`.
+  void result_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes, Argument other) const;
 
   // [B, N, 3], with few enough points for 32-bit indices.
   void clouds(const at::Tensor& points) const;

@@ -5,6 +5,8 @@
 #include <c10/util/FunctionRef.h>
 #include <c10/util/SmallVector.h>
 
+#include <vector>
+
 #include "kernels/common/backend.h"
 #include "kernels/common/dtype.h"
 
@@ -13,6 +15,13 @@ namespace myop {
 // An uninitialised tensor for a kernel to fill.
 at::Tensor new_output(c10::SymIntArrayRef sizes, const at::TensorOptions& options,
                       at::MemoryFormat format = at::MemoryFormat::Contiguous);
+
+// The sizes of a result that has a row for each of the tensor's.
+inline std::vector<c10::SymInt> with_last_size(const at::Tensor& tensor, c10::SymInt size) {
+  std::vector<c10::SymInt> sizes = tensor.sym_sizes().vec();
+  sizes.back() = std::move(size);
+  return sizes;
+}
 
 // An uninitialised gradient to `argument`. If that is absent or none is wanted, an empty tensor like `other`,
 // since an operator cannot return an undefined one to a compiler.

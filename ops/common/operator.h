@@ -75,6 +75,9 @@ bool any_tensor(const Test& test, const Args&... args) {
       return arg.defined() && test(arg);
     } else if constexpr (std::is_same_v<Arg, OptionalTensor>) {
       return arg.has_value() && arg->defined() && test(*arg);
+    } else if constexpr (std::is_same_v<Arg, at::TensorList>) {
+      return std::any_of(arg.begin(), arg.end(),
+                         [&](const Tensor& one) { return one.defined() && test(one); });
     } else {
       return false;
     }

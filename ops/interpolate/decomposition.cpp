@@ -8,6 +8,7 @@
 #include <ATen/ops/where.h>
 
 #include "kernels/interpolate/interpolate.h"
+#include "ops/common/launch.h"
 #include "ops/interpolate/sample.h"
 
 namespace myop::interpolate {
@@ -20,10 +21,10 @@ Tensor extend(const Tensor& so_far, const Tensor& low, const Tensor& high, const
   return so_far.defined() ? combine(so_far.unsqueeze(2), ends.unsqueeze(1)).flatten(1) : ends;
 }
 
-// Blends corners [N, 8, F], given the weights [N, 3] of the two ends of each axis.
+// Blends corners [N, 2^D, F], given the weights [N, D] of the two ends of each axis.
 Tensor blend(const Tensor& corners, const Tensor& low, const Tensor& high) {
   Tensor weights;
-  for (int axis = 0; axis < 3; ++axis) {
+  for (int axis = 0; axis < low.sym_size(1); ++axis) {
     weights = extend(weights, low.select(1, axis), high.select(1, axis), std::multiplies());
   }
   const auto accumulator = at::toOpMathType(corners.scalar_type());
@@ -32,10 +33,10 @@ Tensor blend(const Tensor& corners, const Tensor& low, const Tensor& high) {
 
 Tensor sample_grid(const Tensor& grid, const Tensor& points, const Mode& mode) {
   // A tensor, because a symbolic size that is used as a number gets fixed.
-  const auto size_of = [&](int axis) {
-    return at::scalar_tensor(grid.sym_size(axis), points.options().dtype(at::kLong));
-  };
-  const Tensor size = at::stack({size_of(0), size_of(1), size_of(2)});
+  variable_list sizes;
+  for (int axis = 0; axis < mode.grid_dims; ++axis)
+    sizes.push_back(at::scalar_tensor(grid.sym_size(axis), points.options().dtype(at::kLong)));
+  const Tensor size = at::stack(sizes);
   const Tensor extent = size.to(points.scalar_type());
 
   const Tensor scaled =
@@ -51,7 +52,7 @@ Tensor sample_grid(const Tensor& grid, const Tensor& points, const Mode& mode) {
   const Tensor low_vertex = start.to(at::kLong);
   Tensor rows;
   Tensor inside;
-  for (int axis = 0; axis < 3; ++axis) {
+  for (int axis = 0; axis < mode.grid_dims; ++axis) {
     const Tensor low = low_vertex.select(1, axis);
     const Tensor high = low + 1;
     const Tensor count = size.select(0, axis);
@@ -60,29 +61,33 @@ Tensor sample_grid(const Tensor& grid, const Tensor& points, const Mode& mode) {
     inside = extend(inside, (low >= 0) & (low < count), (high >= 0) & (high < count), std::bit_and());
   }
   // Gathering from the accumulator type makes the gradient sum in it.
-  const Tensor table = grid.flatten(0, 2).to(at::toOpMathType(grid.scalar_type()));
+  const Tensor table = grid.flatten(0, -2).to(at::toOpMathType(grid.scalar_type()));
   const Tensor corners = at::where(inside.unsqueeze(2), table.index({at::where(inside, rows, 0)}), 0);
   return blend(corners, start + 1 - position, position - start).to(grid.scalar_type());
 }
 
 // `unit` is float64, in which the position of a float32 point is exact.
-Tensor sample_level(const Tensor& table, const Tensor& unit, const kernels::interpolate::HashLevel& level) {
+Tensor sample_level(const Tensor& table, const Tensor& unit, const kernels::interpolate::HashLevel& level,
+                    bool smoothstep) {
   const Tensor position = unit * level.scale + 0.5;
   const Tensor start = position.detach().nan_to_num(0).floor();
   const auto combine = [&](const Tensor& a, const Tensor& b) { return level.hashed ? a ^ b : a + b; };
-  const std::array<int64_t, 3> factors{1, level.y_factor, level.z_factor};
   Tensor rows;
-  for (int axis = 0; axis < 3; ++axis) {
+  for (int axis = 0; axis < unit.sym_size(1); ++axis) {
     const Tensor low = start.select(1, axis).to(at::kLong);
-    rows = extend(rows, low * factors[axis], (low + 1) * factors[axis], combine);
+    const int64_t factor = axis == 0 ? 1 : level.factors[axis - 1];
+    rows = extend(rows, low * factor, (low + 1) * factor, combine);
   }
   const Tensor corners = table.index({rows % int64_t{level.rows} + level.first_row});
   const Tensor is_nan = unit.isnan().any(1, /*keepdim=*/true).unsqueeze(2);
-  return blend(at::where(is_nan, 0, corners), start + 1 - position, position - start);
+  const auto weight = [&](const Tensor& linear) {
+    return smoothstep ? linear * linear * (3 - 2 * linear) : linear;
+  };
+  return blend(at::where(is_nan, 0, corners), weight(start + 1 - position), weight(position - start));
 }
 
 at::ScalarType position_type(const Tensor& values, const Tensor& points, const Mode& mode) {
-  for (int axis = 0; mode.on_grid && axis < 3; ++axis) {
+  for (int axis = 0; axis < mode.grid_dims; ++axis) {
     if (TORCH_GUARD_OR_FALSE(values.sym_size(axis).sym_gt(kernels::interpolate::kMaxFloatAxis)))
       return at::kDouble;
   }
@@ -94,7 +99,9 @@ at::ScalarType position_type(const Tensor& values, const Tensor& points, const M
 Tensor sample_decomposition(const char* op, const Tensor& values, const Tensor& points, const Mode& mode) {
   check_sample(op, values, points, mode);
   const Tensor real = points.to(position_type(values, points, mode));
-  return mode.on_grid ? sample_grid(values, real, mode) : blend(values, (1 - real) / 2, (1 + real) / 2);
+  if (!mode.on_grid()) return blend(values, (1 - real) / 2, (1 + real) / 2);
+  return sample_grid(values, real.reshape({-1, mode.grid_dims}), mode)
+      .view_symint(with_last_size(points, values.sym_size(-1)));
 }
 
 Tensor hash_decomposition(const char* op, const Tensor& table, const Tensor& points,
@@ -107,7 +114,7 @@ Tensor hash_decomposition(const char* op, const Tensor& table, const Tensor& poi
   std::vector<Tensor> parts;
   parts.reserve(levels.size());
   for (const kernels::interpolate::HashLevel& level : levels)
-    parts.push_back(sample_level(wide_table, unit, level));
+    parts.push_back(sample_level(wide_table, unit, level, layout.smoothstep));
   return at::cat(parts, 1).to(table.scalar_type());
 }
 

@@ -124,16 +124,18 @@ struct PointGradGradient : Gradient<PointGradGradient> {
 
 }  // namespace
 
+// Users' caches of torch.compile hold these codes, so one never changes its meaning.
 std::vector<int64_t> Mode::code() const {
-  if (!hash) return {on_grid ? 1 : 0, border ? 1 : 0, align_corners ? 1 : 0};
+  if (!hash) return {grid_dims == 3 ? 1 : grid_dims, border ? 1 : 0, align_corners ? 1 : 0};
   return {hash->levels, hash->log2_table_size, hash->base_resolution,
-          std::bit_cast<int64_t>(hash->per_level_scale)};
+          std::bit_cast<int64_t>(hash->per_level_scale), hash->smoothstep ? 1 : 0};
 }
 
 Mode Mode::from_code(const char* op, at::IntArrayRef code) {
-  TORCH_CHECK(code.size() == 3 || code.size() == 4, op, ": mode must be three numbers or four, got ", code);
-  if (code.size() == 3) return {code[0] != 0, code[1] != 0, code[2] != 0};
-  return {.hash = HashLayout{code[0], code[1], code[2], std::bit_cast<double>(code[3])}};
+  TORCH_CHECK(code.size() >= 3 && code.size() <= 5, op, ": mode must be three to five numbers, got ", code);
+  if (code.size() == 3) return {code[0] == 0 ? 0 : code[0] == 2 ? 2 : 3, code[1] != 0, code[2] != 0};
+  const bool smoothstep = code.size() == 5 && code[4] != 0;
+  return {.hash = HashLayout{code[0], code[1], code[2], std::bit_cast<double>(code[3]), smoothstep}};
 }
 
 void save_sample(AutogradContext* context, const Tensor& values, const Tensor& points,

@@ -26,9 +26,10 @@ float level_scale(const HashLayout& layout, int64_t level) {
   return product - 1;
 }
 
-kernels::interpolate::HashLevel make_level(float scale, int64_t first_row, int64_t log2_table_size) {
+kernels::interpolate::HashLevel make_level(float scale, int64_t first_row, int64_t log2_table_size,
+                                           int64_t dims) {
   const auto side = static_cast<uint32_t>(std::ceil(scale)) + 1;
-  const double vertices = std::pow(side, 3);
+  const double vertices = std::pow(side, dims);
   const double maximum = std::ldexp(1, static_cast<int>(log2_table_size));
   const auto rows = static_cast<uint32_t>(std::min(8 * std::ceil(vertices / 8), maximum));
   const bool hashed = vertices > rows;
@@ -36,8 +37,8 @@ kernels::interpolate::HashLevel make_level(float scale, int64_t first_row, int64
           .scale = scale,
           .rows = rows,
           .mask = std::has_single_bit(rows) ? rows - 1 : ~0U,
-          .y_factor = hashed ? 2654435761U : side,
-          .z_factor = hashed ? 805459861U : side * side,
+          .factors = hashed ? std::array{2654435761U, 805459861U, 3674653429U}
+                            : std::array{side, side * side, side * side * side},
           .hashed = hashed};
 }
 
@@ -47,11 +48,14 @@ int64_t rows_of(const Levels& levels) {
 
 Levels check_hash_layout(const Check& check, c10::SymIntArrayRef size, const Tensor& points,
                          const OptionalTensor& direction, const HashLayout& layout) {
-  Levels levels = layout.checked_levels(check.op);
+  check.shape({"points", points}, {"N", "D"});
+  const int64_t dims = points.sym_size(1).guard_int(__FILE__, __LINE__);
+  TORCH_CHECK(dims >= 2 && dims <= kernels::interpolate::kMaxHashDims, check.op,
+              ": points must be [N, 2], [N, 3] or [N, 4], got ", points.sym_sizes());
+  Levels levels = layout.checked_levels(check.op, dims);
   check.shape("table", size, {{"rows", rows_of(levels)}, "F"});
   TORCH_SYM_CHECK(size[1].sym_le(std::numeric_limits<int32_t>::max() / layout.levels), check.op,
                   ": levels times table's channels must be below 2^31, got ", layout.levels, " x ", size[1]);
-  check.shape({"points", points}, {"N", 3});
   check.floating({"points", points});
   if (direction.has_value()) check.like({"direction", *direction}, {"points", points});
   return levels;
@@ -73,20 +77,25 @@ void check_hash_grad(const Check& check, const Tensor& grad, const Tensor& point
 }
 
 // The type in which the kernels take the geometry.
-at::ScalarType geometry_type(const Tensor& features, const Tensor& points, const Levels& levels) {
+at::ScalarType geometry_type(const Tensor& features, int64_t channels, const Tensor& points,
+                             const HashLayout& layout, const Levels& levels) {
   const float finest = std::max(levels.front().scale, levels.back().scale);
-  return finest > kernels::interpolate::kMaxFloatAxis ? at::kDouble : working_type(features, points);
+  const bool wide = finest > kernels::interpolate::kMaxFloatAxis ||
+                    (channels % 2 == 1 && !kernels::interpolate::is_usual(points.size(1), layout.smoothstep));
+  return wide ? at::kDouble : working_type(features, points);
 }
 
 // One of `table` and `grad` may be undefined.
 kernels::interpolate::HashArgs hash_args(Pointers& pointers, const Tensor& table, const Tensor& grad,
                                          const Tensor& points, const OptionalTensor& direction,
-                                         const Levels& levels, const Tensor& out) {
+                                         const HashLayout& layout, const Levels& levels, const Tensor& out) {
   const Tensor& features = table.defined() ? table : grad;
-  const at::ScalarType geometry = geometry_type(features, points, levels);
   const int64_t channels = table.defined() ? table.size(1) : grad.size(1) / std::ssize(levels);
+  const at::ScalarType geometry = geometry_type(features, channels, points, layout, levels);
   return {.dtype = kernel_dtype(features),
           .wide = geometry == at::kDouble,
+          .smoothstep = layout.smoothstep,
+          .dims = static_cast<int>(points.size(1)),
           .count = points.size(0),
           .channels = channels,
           .columns = std::ssize(levels) * channels,
@@ -99,7 +108,7 @@ kernels::interpolate::HashArgs hash_args(Pointers& pointers, const Tensor& table
 
 void splat_in_order(const char* op, kernels::interpolate::HashArgs args, const Levels& levels,
                     const Tensor& grad, const Tensor& sums) {
-  const Tensor weights = new_output({args.count, kernels::interpolate::kCorners}, sums.options());
+  const Tensor weights = new_output({args.count, 1 << args.dims}, sums.options());
   const Tensor rows = new_output(weights.sym_sizes(), sums.options().dtype(at::kLong));
   args.out = weights.mutable_data_ptr();
   for (int64_t level = 0; level < std::ssize(levels); ++level) {
@@ -111,14 +120,15 @@ void splat_in_order(const char* op, kernels::interpolate::HashArgs args, const L
   }
 }
 
-int64_t table_rows(int64_t levels, int64_t log2_table_size, int64_t base_resolution, double per_level_scale) {
+int64_t table_rows(int64_t levels, int64_t log2_table_size, int64_t base_resolution, double per_level_scale,
+                   int64_t dims) {
   const HashLayout layout{levels, log2_table_size, base_resolution, per_level_scale};
-  return rows_of(layout.checked_levels("myop::hash_encode"));
+  return rows_of(layout.checked_levels("myop::hash_encode", dims));
 }
 
 }  // namespace
 
-Levels HashLayout::checked_levels(const char* op) const {
+Levels HashLayout::checked_levels(const char* op, int64_t dims) const {
   constexpr int64_t kMaxLevels = 1 << 16;
   TORCH_CHECK(levels >= 1 && levels <= kMaxLevels, op, ": levels must be from 1 to ", kMaxLevels, ", got ",
               levels);
@@ -135,7 +145,7 @@ Levels HashLayout::checked_levels(const char* op) const {
     TORCH_CHECK(scale >= 0 && scale < 0x1p31F, op,
                 ": base_resolution and per_level_scale must keep each resolution from 1 to below 2^31, got ",
                 scale + 1, " on level ", level);
-    found.push_back(make_level(scale, found.empty() ? 0 : rows_of(found), log2_table_size));
+    found.push_back(make_level(scale, found.empty() ? 0 : rows_of(found), log2_table_size, dims));
   }
   return found;
 }
@@ -152,7 +162,7 @@ Tensor hash_sample(const char* op, const Tensor& table, const Tensor& points, co
   if (!has_elements(out)) return out;
 
   Pointers pointers;
-  const auto args = hash_args(pointers, table, {}, points, direction, levels, out);
+  const auto args = hash_args(pointers, table, {}, points, direction, layout, levels, out);
   launch(op, out.device(), [&](auto backend) { kernels::interpolate::hash_sample(backend, args, levels); });
   return out;
 }
@@ -166,7 +176,7 @@ Tensor hash_splat(const char* op, const Tensor& grad, const Tensor& points, cons
   const Tensor sums = new_output(size, grad.options().dtype(accumulator_type(grad))).zero_();
   if (grad.numel() > 0) {
     Pointers pointers;
-    const auto args = hash_args(pointers, {}, grad, points, direction, levels, sums);
+    const auto args = hash_args(pointers, {}, grad, points, direction, layout, levels, sums);
     if (grad.is_cuda() && at::globalContext().deterministicAlgorithms()) {
       splat_in_order(op, args, levels, grad, sums);
     } else {
@@ -186,9 +196,10 @@ Tensor hash_point_grad(const char* op, const Tensor& grad, const Tensor& table, 
   if (grad.numel() == 0) return points.new_zeros(points.sizes());
 
   const Tensor out =
-      new_output(points.sym_sizes(), points.options().dtype(geometry_type(table, points, levels)));
+      new_output(points.sym_sizes(),
+                 points.options().dtype(geometry_type(table, table.size(1), points, layout, levels)));
   Pointers pointers;
-  const auto args = hash_args(pointers, table, grad, points, direction, levels, out);
+  const auto args = hash_args(pointers, table, grad, points, direction, layout, levels, out);
   launch(op, out.device(),
          [&](auto backend) { kernels::interpolate::hash_point_grad(backend, args, levels); });
   return out.to(points.scalar_type());
@@ -196,7 +207,8 @@ Tensor hash_point_grad(const char* op, const Tensor& grad, const Tensor& table, 
 
 TORCH_LIBRARY_FRAGMENT(myop, library) {
   library.def(
-      "_hash_rows(int levels, int log2_table_size, int base_resolution, float per_level_scale) -> int",
+      "_hash_rows(int levels, int log2_table_size, int base_resolution, float per_level_scale, int dims=3) "
+      "-> int",
       table_rows);
 }
 

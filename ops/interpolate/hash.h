@@ -13,9 +13,10 @@ struct HashLayout {
   int64_t log2_table_size;
   int64_t base_resolution;
   double per_level_scale;
+  bool smoothstep = false;
 
-  // Raises unless the four numbers describe a grid.
-  std::vector<kernels::interpolate::HashLevel> checked_levels(const char* op) const;
+  // Raises unless these describe a grid of that many dimensions.
+  std::vector<kernels::interpolate::HashLevel> checked_levels(const char* op, int64_t dims) const;
 };
 
 // Checks the arguments of hash_encode, and returns the levels.

@@ -13,16 +13,19 @@ namespace myop::interpolate {
 namespace {
 
 const char* values_name(const Mode& mode) {
-  return mode.on_grid ? "grid" : "feats";
+  return mode.on_grid() ? "grid" : "feats";
 }
 
 // Checks the shape of the values against that of the points.
 void check_layout(const Check& check, c10::SymIntArrayRef size, const Tensor& points, const Mode& mode) {
-  if (mode.on_grid) {
-    check.shape("grid", size, {"X", "Y", "Z", "F"});
-    TORCH_SYM_CHECK(size[0].sym_gt(0) & size[1].sym_gt(0) & size[2].sym_gt(0), check.op,
-                    ": grid must have at least one cell on each axis, got ", size);
-    check.shape({"points", points}, {"N", 3});
+  if (mode.on_grid()) {
+    mode.grid_dims == 2 ? check.shape("grid", size, {"X", "Y", "F"})
+                        : check.shape("grid", size, {"X", "Y", "Z", "F"});
+    for (int axis = 0; axis < mode.grid_dims; ++axis) {
+      TORCH_SYM_CHECK(size[axis].sym_gt(0), check.op, ": grid must have at least one cell on each axis, got ",
+                      size);
+    }
+    check.rows({"points", points}, mode.grid_dims);
   } else {
     check.shape("feats", size, {"N", kernels::interpolate::kCorners, "F"});
     check.shape({"points", points}, {{"N", size[0]}, 3});
@@ -32,8 +35,8 @@ void check_layout(const Check& check, c10::SymIntArrayRef size, const Tensor& po
 
 void check_grad(const Check& check, const Tensor& grad, const Tensor& points, const c10::SymInt& channels) {
   check.floating({"grad", grad});
-  check.shape({"grad", grad}, {{"N", points.sym_size(0)}, {"F", channels}});
   check.same_device({"grad", grad}, {"points", points});
+  check.result_gradient(grad, with_last_size(points, channels), {"grad", grad});
 }
 
 void check_direction(const Check& check, const OptionalTensor& direction, const Tensor& points) {
@@ -46,15 +49,17 @@ kernels::interpolate::InterpolateArgs interpolate_args(Pointers& pointers, const
                                                        const OptionalTensor& direction, at::IntArrayRef size,
                                                        const Mode& mode, const Tensor& out) {
   // The gradient of a sum or a mean is one row, expanded, and stays so.
-  const bool one_row = grad.defined() && grad.stride(0) == 0;
+  const bool one_row = grad.defined() && grad.dim() == 2 && grad.stride(0) == 0;
   return {.dtype = kernel_dtype(values.defined() ? values : grad),
           .point_dtype = kernel_dtype(points),
-          .count = points.size(0),
+          .count = points.numel() / points.size(-1),
           .channels = size.back(),
-          .grid = mode.on_grid ? kernels::interpolate::GridShape{{size[0], size[1], size[2]},
-                                                                 mode.border,
-                                                                 mode.align_corners}
-                               : kernels::interpolate::GridShape{},
+          .grid = mode.on_grid()
+                      ? kernels::interpolate::GridShape{mode.grid_dims,
+                                                        {size[0], size[1], mode.grid_dims == 3 ? size[2] : 1},
+                                                        mode.border,
+                                                        mode.align_corners}
+                      : kernels::interpolate::GridShape{},
           .points = pointers.contiguous(points),
           .direction = pointers.contiguous(or_undefined(direction)),
           .values = pointers.contiguous(values),
@@ -72,14 +77,14 @@ Tensor splat_on_grid(const char* op, const Tensor& grad, const Tensor& points,
   Pointers pointers;
   auto args = interpolate_args(pointers, {}, grad, points, direction, sums.sizes(), mode, sums);
   if (grad.is_cuda() && at::globalContext().deterministicAlgorithms()) {
-    const Tensor vertices =
-        new_output({points.size(0), kernels::interpolate::kCorners}, accumulator.dtype(at::kLong));
+    const Tensor vertices = new_output({args.count, 1 << mode.grid_dims}, accumulator.dtype(at::kLong));
     const Tensor weights = new_output(vertices.sym_sizes(), accumulator);
     args.out = weights.mutable_data_ptr();
     launch_cuda(op, grad.device(), [&](auto cuda) {
       kernels::interpolate::grid_list_corners(cuda, args, vertices.mutable_data_ptr<int64_t>());
     });
-    primitives::scatter_add(op, grad.unsqueeze(0), vertices, weights, sums.view({1, -1, args.channels}));
+    primitives::scatter_add(op, grad.reshape({1, args.count, args.channels}), vertices, weights,
+                            sums.view({1, -1, args.channels}));
   } else {
     launch(op, grad.device(), [&](auto backend) { kernels::interpolate::grid_splat(backend, args); });
   }
@@ -99,14 +104,14 @@ Tensor sample(const char* op, const Tensor& values, const Tensor& points, const 
               const Mode& mode) {
   check_sample(op, values, points, mode);
   check_direction({op}, direction, points);
-  Tensor out = new_output({points.sym_size(0), values.sym_size(-1)}, values.options());
+  Tensor out = new_output(with_last_size(points, values.sym_size(-1)), values.options());
   if (!has_elements(out)) return out;
 
   Pointers pointers;
   const auto args = interpolate_args(pointers, values, {}, points, direction, values.sizes(), mode, out);
   launch(op, out.device(), [&](auto backend) {
-    mode.on_grid ? kernels::interpolate::grid_sample(backend, args)
-                 : kernels::interpolate::trilinear_sample(backend, args);
+    mode.on_grid() ? kernels::interpolate::grid_sample(backend, args)
+                   : kernels::interpolate::trilinear_sample(backend, args);
   });
   return out;
 }
@@ -116,7 +121,7 @@ Tensor splat(const char* op, const Tensor& grad, const Tensor& points, const Opt
   check_layout({op}, size, points, mode);
   check_grad({op}, grad, points, size.back());
   check_direction({op}, direction, points);
-  if (mode.on_grid && !grad.is_meta()) return splat_on_grid(op, grad, points, direction, size, mode);
+  if (mode.on_grid() && !grad.is_meta()) return splat_on_grid(op, grad, points, direction, size, mode);
   Tensor out = new_output(size, grad.options());
   if (!has_elements(out)) return out;
 
@@ -139,8 +144,8 @@ Tensor point_grad(const char* op, const Tensor& grad, const Tensor& values, cons
   Pointers pointers;
   const auto args = interpolate_args(pointers, values, grad, points, direction, values.sizes(), mode, out);
   launch(op, out.device(), [&](auto backend) {
-    mode.on_grid ? kernels::interpolate::grid_point_grad(backend, args)
-                 : kernels::interpolate::trilinear_point_grad(backend, args);
+    mode.on_grid() ? kernels::interpolate::grid_point_grad(backend, args)
+                   : kernels::interpolate::trilinear_point_grad(backend, args);
   });
   return out;
 }

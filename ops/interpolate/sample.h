@@ -9,11 +9,12 @@ namespace myop::interpolate {
 
 // Where a point's corners come from. The private operators take it as a list of integers.
 struct Mode {
-  bool on_grid = false;  // or else each point has its own
+  int grid_dims = 0;  // 2 or 3; or 0 if each point has corners of its own
   bool border = false;
   bool align_corners = false;
   std::optional<HashLayout> hash;  // if so, the flags mean nothing
 
+  bool on_grid() const { return grid_dims > 0; }
   std::vector<int64_t> code() const;
   static Mode from_code(const char* op, at::IntArrayRef code);
 };

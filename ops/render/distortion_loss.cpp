@@ -20,7 +20,7 @@ Tensor host(const Tensor& weights, const Tensor& t_starts, const Tensor& t_ends,
   if (intervals.prepare_launch()) {
     dispatch_real(working, [&]<class Real>() {
       Pointers pointers;
-      const auto packed = intervals.view<Real>(pointers);
+      const auto packed = intervals.view_with_t<Real>(pointers);
       const auto* values = pointers.as<Real>(weights);
       launch(op, weights.device(), [&](auto backend) {
         kernels::render::distortion(backend, packed, values, data_as<Real>(losses));
@@ -45,7 +45,7 @@ std::tuple<Tensor, Tensor, Tensor> backward_host(const Tensor& grad, const Tenso
   if (intervals.prepare_launch()) {
     dispatch_real(working, [&]<class Real>() {
       Pointers pointers;
-      const auto packed = intervals.view<Real>(pointers);
+      const auto packed = intervals.view_with_t<Real>(pointers);
       const Real* values = pointers.as<Real>(weights);
       const Real* grads = pointers.as<Real>(grad);
       const kernels::render::SampleGradients<Real> out{data_as<Real>(to_weights), nullptr,

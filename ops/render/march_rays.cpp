@@ -16,19 +16,14 @@ using RayAabb =
     Operator<"myop::ray_aabb", std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&, const Tensor&)>;
 using MarchRays = Operator<"myop::march_rays", std::tuple<Tensor, Tensor, Tensor, Tensor>(
                                                    const Tensor&, const Tensor&, const Tensor&, const Tensor&,
-                                                   double, double, double, double, const OptionalTensor&)>;
-
-void check_geometry(const Check& check, Argument argument, const Tensor& origins,
-                    std::initializer_list<Extent> shape) {
-  check.shape(argument, shape);
-  check.floating(argument);
-  check.same_device(argument, {"origins", origins});
-}
+                                                   double, double, double, double, const OptionalTensor&,
+                                                   const OptionalTensor&, const OptionalTensor&)>;
 
 void check_rays(const Check& check, const Tensor& origins, const Tensor& directions, const Tensor& aabb) {
-  check_geometry(check, {"origins", origins}, origins, {"R", 3});
-  check_geometry(check, {"directions", directions}, origins, {{"R", origins.sym_size(0)}, 3});
-  check_geometry(check, {"aabb", aabb}, origins, {6});
+  const Argument first{"origins", origins};
+  check.floating_beside(first, first, {"R", 3});
+  check.floating_beside({"directions", directions}, first, {{"R", origins.sym_size(0)}, 3});
+  check.floating_beside({"aabb", aabb}, first, {6});
 }
 
 template <class Real>
@@ -136,15 +131,23 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> march(kernels::render::MarchArgs<Real
 std::tuple<Tensor, Tensor, Tensor, Tensor> march_rays_host(const Tensor& origins, const Tensor& directions,
                                                            const Tensor& occupancy, const Tensor& aabb,
                                                            double step, double near, double far,
-                                                           double cone_angle, const OptionalTensor& jitter) {
+                                                           double cone_angle, const OptionalTensor& jitter,
+                                                           const OptionalTensor& t_min,
+                                                           const OptionalTensor& t_max) {
   const Check check{MarchRays::kName};
   check_rays(check, origins, directions, aabb);
   kernels::render::Occupancy grid = checked_grid(check, occupancy, origins);
   check_steps(check.op, step, near, far, cone_angle);
-  if (jitter.has_value()) check_geometry(check, {"jitter", *jitter}, origins, {{"R", origins.size(0)}});
+  const auto check_per_ray = [&](const char* name, const OptionalTensor& values) {
+    if (values.has_value())
+      check.floating_beside({name, *values}, {"origins", origins}, {{"R", origins.size(0)}});
+  };
+  check_per_ray("jitter", jitter);
+  check_per_ray("t_min", t_min);
+  check_per_ray("t_max", t_max);
 
   std::tuple<Tensor, Tensor, Tensor, Tensor> results;
-  const at::ScalarType working = working_type(origins, directions, aabb, jitter);
+  const at::ScalarType working = working_type(origins, directions, aabb, jitter, t_min, t_max);
   dispatch_real(working, [&]<class Real>() {
     Pointers pointers;
     grid.cells = static_cast<const uint8_t*>(pointers.dense(occupancy));
@@ -155,7 +158,9 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> march_rays_host(const Tensor& origins
                            .far = saturated<Real>(far),
                            .cone_angle = static_cast<Real>(cone_angle),
                            .log2_growth = static_cast<Real>(std::log1p(cone_angle) * std::numbers::log2e),
-                           .jitter = pointers.as<Real>(jitter)},
+                           .jitter = pointers.as<Real>(jitter),
+                           .t_min = pointers.as<Real>(t_min),
+                           .t_max = pointers.as<Real>(t_max)},
                           origins.options().dtype(working));
   });
   return results;
@@ -165,9 +170,11 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> march_rays_host(const Tensor& origins
 std::tuple<Tensor, Tensor, Tensor, Tensor> with_whole_far(const Tensor& origins, const Tensor& directions,
                                                           const Tensor& occupancy, const Tensor& aabb,
                                                           double step, double near, int64_t far,
-                                                          double cone_angle, const OptionalTensor& jitter) {
+                                                          double cone_angle, const OptionalTensor& jitter,
+                                                          const OptionalTensor& t_min,
+                                                          const OptionalTensor& t_max) {
   return MarchRays::call(origins, directions, occupancy, aabb, step, near, static_cast<double>(far),
-                         cone_angle, jitter);
+                         cone_angle, jitter, t_min, t_max);
 }
 
 }  // namespace
@@ -178,12 +185,13 @@ TORCH_LIBRARY_FRAGMENT(myop, library) {
   MarchRays::define_detached<march_rays_host>(
       library,
       "(Tensor origins, Tensor directions, Tensor occupancy, Tensor aabb, float step, float near=0., "
-      "float far=1e10, float cone_angle=0., Tensor? jitter=None) "
+      "float far=1e10, float cone_angle=0., Tensor? jitter=None, Tensor? t_min=None, Tensor? t_max=None) "
       "-> (Tensor t_starts, Tensor t_ends, Tensor ray_ids, Tensor offsets)",
       Sizes::kFromData);
   library.def(
       "march_rays.whole_far(Tensor origins, Tensor directions, Tensor occupancy, Tensor aabb, float step, "
-      "float near, int far, float cone_angle=0., Tensor? jitter=None) "
+      "float near, int far, float cone_angle=0., Tensor? jitter=None, Tensor? t_min=None, Tensor? "
+      "t_max=None) "
       "-> (Tensor t_starts, Tensor t_ends, Tensor ray_ids, Tensor offsets)",
       with_whole_far, {at::Tag::pt2_compliant_tag});
 }
@@ -199,9 +207,11 @@ std::tuple<Tensor, Tensor> ray_aabb(const Tensor& origins, const Tensor& directi
 std::tuple<Tensor, Tensor, Tensor, Tensor> march_rays(const Tensor& origins, const Tensor& directions,
                                                       const Tensor& occupancy, const Tensor& aabb,
                                                       double step, double near, double far, double cone_angle,
-                                                      const OptionalTensor& jitter) {
+                                                      const OptionalTensor& jitter,
+                                                      const OptionalTensor& t_min,
+                                                      const OptionalTensor& t_max) {
   return render::marching::MarchRays::call(origins, directions, occupancy, aabb, step, near, far, cone_angle,
-                                           jitter);
+                                           jitter, t_min, t_max);
 }
 
 }  // namespace myop

@@ -15,10 +15,9 @@ using Backward =
 
 enum Input { kSigmas, kColors, kStarts, kEnds };
 
-void check_medium(const Check& check, const Tensor& sigmas, const Tensor& colors, double min_transmittance) {
-  check.shape({"colors", colors}, {{"S", sigmas.sym_size(0)}, "C"});
-  check.floating({"colors", colors});
-  check.same_device({"colors", colors}, {"sigmas", sigmas});
+void check_medium(const Check& check, const Intervals& intervals, const Tensor& colors,
+                  double min_transmittance) {
+  intervals.check_channels({"colors", colors});
   TORCH_CHECK(min_transmittance >= 0 && min_transmittance <= 1, check.op,
               ": min_transmittance must be from 0 to 1, got ", min_transmittance);
 }
@@ -26,7 +25,7 @@ void check_medium(const Check& check, const Tensor& sigmas, const Tensor& colors
 template <class Real>
 kernels::render::Medium<Real> medium_of(Pointers& pointers, const Intervals& intervals, const Tensor& sigmas,
                                         const Tensor& colors, double min_transmittance) {
-  return {intervals.view<Real>(pointers), colors.size(1), pointers.as<Real>(sigmas),
+  return {intervals.view_with_t<Real>(pointers), colors.size(1), pointers.as<Real>(sigmas),
           pointers.as<Real>(colors), static_cast<Real>(min_transmittance)};
 }
 
@@ -35,7 +34,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> host(const Tensor& sigmas, const Tens
                                                 const Tensor& offsets, double min_transmittance) {
   const char* op = VolumeRender::kName;
   const Intervals intervals(op, {"sigmas", sigmas}, t_starts, t_ends, offsets);
-  check_medium({op}, sigmas, colors, min_transmittance);
+  check_medium({op}, intervals, colors, min_transmittance);
   const at::ScalarType working = working_type(sigmas, colors, t_starts, t_ends);
   const auto options = sigmas.options().dtype(working);
   const Tensor color = new_output({intervals.rays(), colors.sym_size(1)}, options);
@@ -63,7 +62,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> backward_host(
   const Check check{Backward::kName};
   const Argument values{"sigmas", sigmas};
   const Intervals intervals(check.op, values, t_starts, t_ends, offsets);
-  check_medium(check, sigmas, colors, min_transmittance);
+  check_medium(check, intervals, colors, min_transmittance);
   check_grad(check, "grad_color", grad_color, values, {{"R", intervals.rays()}, {"C", colors.sym_size(1)}});
   check_grad(check, "grad_opacity", grad_opacity, values, {{"R", intervals.rays()}});
   check_grad(check, "grad_depth", grad_depth, values, {{"R", intervals.rays()}});

@@ -27,8 +27,9 @@ from myop._boxes import (
 from myop._deform import deform_attention, deform_conv2d
 from myop._depth import depth_avg_pool, depthconv
 from myop._image import sobel
-from myop._interpolate import hash_encode, trilinear, trilinear_grid, trilinear_interpolation
+from myop._interpolate import bilinear_grid, hash_encode, trilinear, trilinear_grid, trilinear_interpolation
 from myop._library import cmake_prefix_path, library_path
+from myop._mlp import fused_mlp
 from myop._points import (
     ball_query,
     chamfer_distance,
@@ -39,17 +40,29 @@ from myop._points import (
     voxel_query,
 )
 from myop._pointwise import mymul, myrelu
-from myop._render import distortion_loss, march_rays, ray_aabb, volume_render
+from myop._render import (
+    accumulate_rays,
+    alpha_weights,
+    distortion_loss,
+    march_rays,
+    ray_aabb,
+    resample_rays,
+    spherical_harmonics,
+    volume_render,
+)
 from myop._sparse import padded_strided_map, sparse_conv, sparse_pool, strided_map, submanifold_map
 from myop._voxels import segment_pad, segment_reduce, voxelize
 
 __version__: str = _library.build_info().version
 
 __all__ = [
+    "accumulate_rays",
+    "alpha_weights",
     "attention_step1",
     "attention_step2",
     "attention_step2_with_rel_pos_value",
     "ball_query",
+    "bilinear_grid",
     "box_iou3d",
     "box_iou_bev",
     "chamfer_distance",
@@ -64,6 +77,7 @@ __all__ = [
     "dot_prod_with_idx_all",
     "farthest_point_sample",
     "first_box",
+    "fused_mlp",
     "group_points",
     "hash_encode",
     "interpolate_points",
@@ -80,6 +94,7 @@ __all__ = [
     "points_in_boxes",
     "precompute_all",
     "ray_aabb",
+    "resample_rays",
     "roiaware_pool3d",
     "roipool3d",
     "segment_pad",
@@ -88,6 +103,7 @@ __all__ = [
     "sobel",
     "sparse_conv",
     "sparse_pool",
+    "spherical_harmonics",
     "strided_map",
     "submanifold_map",
     "trilinear",

@@ -65,6 +65,26 @@ class Matrix {
     copy_row(AnyRow<T>{columns}, to, (*this)[row], factor);
   }
 
+  // Becomes some rows of a contiguous array, of any type whose accumulator is A.
+  void load_rows(DType dtype, const void* array, int64_t first, int64_t rows, int64_t columns) {
+    resize(rows, columns);
+    dispatch_floating(dtype, [&]<class T>() {
+      if constexpr (std::is_same_v<Acc<T>, A>) {
+        for (int64_t row = 0; row < rows; ++row)
+          load_row(row, static_cast<const T*>(array) + (first + row) * columns, columns);
+      }
+    });
+  }
+
+  void store_rows(DType dtype, void* array, int64_t first, int64_t rows, int64_t columns) const {
+    dispatch_floating(dtype, [&]<class T>() {
+      if constexpr (std::is_same_v<Acc<T>, A>) {
+        for (int64_t row = 0; row < rows; ++row)
+          store_row(row, static_cast<T*>(array) + (first + row) * columns, columns);
+      }
+    });
+  }
+
  private:
   static constexpr std::align_val_t kAlignment{64};
   struct Free {

@@ -168,6 +168,13 @@ MYOP_INLINE Vec<A> exp_of_negative(const Vec<A>& exponent) {
   }
 }
 
+// For any exponent. The same formula works up to where the result is infinite.
+template <class A>
+MYOP_INLINE Vec<A> exp_of(const Vec<A>& exponent) {
+  constexpr A kOverflow = std::is_same_v<A, float> ? 88.5 : 710;
+  return exp_of_negative(at::vec::clamp_max(exponent, Vec<A>(kOverflow)));
+}
+
 // For normal numbers, such as a softmax's sum. A NaN stays one.
 template <class A>
 MYOP_INLINE Vec<A> log_of_positive(const Vec<A>& x) {

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from myop import reference
 from myop._onnx import attention, boxes, deform, depth, image, interpolate, points, render
 
 FORMS: dict[str, Callable[..., Any]] = {
@@ -17,9 +18,15 @@ FORMS: dict[str, Callable[..., Any]] = {
     "mymul": torch.mul,
     "trilinear": interpolate.trilinear,
     "trilinear_interpolation": interpolate.trilinear,
-    "trilinear_grid": interpolate.trilinear_grid,
+    "trilinear_grid": interpolate.sample_grid,
+    "bilinear_grid": interpolate.sample_grid,
     "hash_encode": interpolate.hash_encode,
     "volume_render": render.volume_render,
+    "alpha_weights": render.alpha_weights,
+    "accumulate_rays": render.accumulate_rays,
+    "resample_rays": render.resample_rays,
+    "spherical_harmonics": render.spherical_harmonics,
+    "fused_mlp": reference.fused_mlp,
     "depthconv": depth.depthconv,
     "depth_avg_pool": depth.depth_avg_pool,
     "deform_conv2d": deform.deform_conv2d,

@@ -1,25 +1,29 @@
 """The portable forms of the interpolation operators."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from myop._onnx.common import constants, rows_at, working_type
-from myop.reference._interpolate import hash_levels
+from myop.reference._interpolate import _PRIMES, hash_levels
 
 
-def _on_own_axes(x: Tensor, y: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From each axis' two ends [..., 2] to shapes that broadcast to a cell's corners [..., 2, 2, 2]."""
-    return x[..., :, None, None], y[..., None, :, None], z[..., None, None, :]
+def _at_corners(combine: Callable[[Tensor, Tensor], Tensor], axes: Sequence[Tensor]) -> Tensor:
+    """From each axis' two ends [..., 2] to a cell's corners [..., 2^D]."""
+    return functools.reduce(
+        lambda outer, inner: combine(outer[..., None], inner[..., None, :]).flatten(-2), axes
+    )
 
 
 def _blend(corners: Tensor, fractions: Tensor) -> Tensor:
-    """From [..., 8, F] and [..., 3] to [..., F]."""
+    """From [..., 2^D, F] and [..., D] to [..., F]."""
     fractions = fractions.to(working_type(corners))
-    x, y, z = _on_own_axes(*torch.stack([1 - fractions, fractions], -1).unbind(-2))
-    return ((x * y * z).flatten(-3)[..., None] * corners).sum(corners.dim() - 2).to(corners.dtype)
+    weights = _at_corners(torch.mul, torch.stack([1 - fractions, fractions], -1).unbind(-2))
+    return (weights[..., None] * corners).sum(corners.dim() - 2).to(corners.dtype)
 
 
 def _cell_ends(position: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,9 +41,9 @@ def trilinear(feats: Tensor, points: Tensor) -> Tensor:
     return _blend(feats, (points.to(working_type(feats, points)) + 1) / 2)
 
 
-def trilinear_grid(grid: Tensor, points: Tensor, padding: str, align_corners: bool) -> Tensor:
+def sample_grid(grid: Tensor, points: Tensor, padding: str, align_corners: bool) -> Tensor:
     vertices, inside, fractions = [], [], []
-    for coordinate, size in zip(points.to(working_type(grid, points)).unbind(1), grid.shape, strict=False):
+    for coordinate, size in zip(points.to(working_type(grid, points)).unbind(-1), grid.shape, strict=False):
         unit = (coordinate + 1) / 2
         position = coordinate.where(
             coordinate.isinf(), unit * (size - 1) if align_corners else unit * size - 0.5
@@ -49,10 +53,11 @@ def trilinear_grid(grid: Tensor, points: Tensor, padding: str, align_corners: bo
         vertices.append(ends.clamp(0, size - 1))
         inside.append(vertices[-1] == ends)
         fractions.append(fraction)
-    x, y, z = _on_own_axes(*vertices)
-    corners = rows_at(grid.flatten(0, 2), ((x * grid.shape[1] + y) * grid.shape[2] + z).flatten(1))
-    x, y, z = _on_own_axes(*inside)
-    return _blend(corners.where((x & y & z).flatten(1)[..., None], 0), torch.stack(fractions, 1))
+    rows = _at_corners(
+        torch.add, [ends * math.prod(grid.shape[a + 1 : -1]) for a, ends in enumerate(vertices)]
+    )
+    corners = rows_at(grid.flatten(0, -2), rows).where(_at_corners(torch.logical_and, inside)[..., None], 0)
+    return _blend(corners, torch.stack(fractions, -1))
 
 
 def hash_encode(
@@ -62,24 +67,34 @@ def hash_encode(
     log2_table_size: int,
     base_resolution: int,
     per_level_scale: float,
+    interpolation: str,
 ) -> Tensor:
-    layout = hash_levels(levels, log2_table_size, base_resolution, per_level_scale)
+    dims = int(points.shape[1])
+    layout = hash_levels(levels, log2_table_size, base_resolution, per_level_scale, dims)
     scales, sides, rows = zip(*layout, strict=True)
-    hashed = [side**3 > size for _, side, size in layout]
+    hashed = [side**dims > size for _, side, size in layout]
 
     # In float32, a fine level would be left with few bits of the fraction.
     points = _clamped(points.double(), 0, 1)
     ends, fractions = _cell_ends(constants(scales, points)[:, None] * points[:, None] + 0.5)
 
-    def by_level(values: Sequence[int]) -> Tensor:
-        return constants(values, ends)[:, None, None, None]
+    if interpolation == "smoothstep":
+        fractions = fractions * fractions * (3 - 2 * fractions)
 
-    x, y, z = _on_own_axes(*ends.unbind(2))
-    y = y * by_level([2654435761 if mixed else side for mixed, side in zip(hashed, sides, strict=True)])
-    z = z * by_level([805459861 if mixed else side**2 for mixed, side in zip(hashed, sides, strict=True)])
+    def by_level(values: Sequence[int]) -> Tensor:
+        return constants(values, ends)[:, None]
+
+    terms = [
+        vertices
+        * by_level(
+            [_PRIMES[axis] if mixed else side**axis for mixed, side in zip(hashed, sides, strict=True)]
+        )
+        for axis, vertices in enumerate(ends.unbind(2))
+    ]
+    is_hashed = by_level([int(mixed) for mixed in hashed]) > 0
     # A hashed level has a power of two of rows, so the remainder also wraps to 32 bits.
-    within = torch.where(by_level([int(mixed) for mixed in hashed]) > 0, x ^ y ^ z, x + y + z) % by_level(
+    within = _at_corners(torch.bitwise_xor, terms).where(is_hashed, _at_corners(torch.add, terms)) % by_level(
         rows
     )
     index = within + by_level([0, *itertools.accumulate(rows[:-1])])
-    return _blend(rows_at(table, index.flatten(2)), fractions).flatten(1)
+    return _blend(rows_at(table, index), fractions).flatten(1)

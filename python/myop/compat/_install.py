@@ -57,6 +57,9 @@ ORIGINALS = {
     "MultiScaleDeformableAttention": Original(
         "MultiScaleDeformableAttention", {"MultiScaleDeformableAttention": "MultiScaleDeformableAttention"}
     ),
+    "tinycudann": Original("tinycudann", {"tinycudann": "tinycudann"}),
+    # It can also compile itself on first use, so one that is installed counts as built.
+    "nerfacc": Original("nerfacc", {"nerfacc": "nerfacc"}),
     "cppcuda_tutorial": Original("cppcuda_tutorial", {"cppcuda_tutorial": "cppcuda_tutorial"}),
     # No torch that myop supports can build this one.
     "depthconv": Original(

@@ -4,6 +4,7 @@ from myop.nn._attention import SphereAttention, WindowAttention, Windows
 from myop.nn._deform import DeformAttention, DeformConv2d
 from myop.nn._depth import DepthAvgPool, DepthConv
 from myop.nn._fuse import fuse_for_inference
+from myop.nn._mlp import FusedMLP
 from myop.nn._render import HashGrid, OccupancyGrid
 from myop.nn._sparse import (
     SparseAvgPool,
@@ -22,6 +23,7 @@ __all__ = [
     "DeformConv2d",
     "DepthAvgPool",
     "DepthConv",
+    "FusedMLP",
     "HashGrid",
     "OccupancyGrid",
     "SparseAvgPool",

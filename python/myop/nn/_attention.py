@@ -91,7 +91,7 @@ class WindowAttention(_MultiHead):
         super().__init__(embed_dim, num_heads, qkv_bias)
         self.window_size = _three_sides("window_size", window_size)
         self.bin_size = None if bins is None else _bin_size(self.window_size, bins)
-        self.shift = shift
+        self.bins, self.shift = bins, shift
         self._settings = f"window_size={self.window_size}, bins={bins}, shift={shift}"
 
         def table() -> nn.Parameter | None:
@@ -181,7 +181,7 @@ class SphereAttention(_MultiHead):
         self.bin_size = _bin_size(self.window_size, bins)
         self.bin_size_sphere = _bin_size(self.window_size_sphere, bins)
         self._radial_step = (float(radial_step),)
-        self.shift = shift
+        self.bins, self.shift = bins, shift
         sizes = f"window_size={self.window_size}, window_size_sphere={self.window_size_sphere}"
         self._settings = f"{sizes}, bins={bins}, shift={shift}"
 

@@ -1,16 +1,15 @@
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from myop._hash_layout import table_rows, warn_of_unhashed_levels
 from myop._interpolate import hash_encode
-from myop._library import operator
-from myop._render import march_rays
+from myop._render import Box, march_rays
 
-_hash_rows = operator("_hash_rows")
-
-Box = Tensor | Sequence[float]
+_LAYOUT = ("levels", "log2_table_size", "base_resolution", "per_level_scale")
 
 
 class _InBox(nn.Module):
@@ -18,18 +17,22 @@ class _InBox(nn.Module):
 
     aabb: Tensor
 
-    def __init__(self, aabb: Box, device: torch.device | str | int | None) -> None:
+    def __init__(self, aabb: Box, dims: Sequence[int], device: torch.device | str | int | None) -> None:
         super().__init__()
         box = torch.as_tensor(aabb, dtype=torch.float32, device="cpu").detach().flatten()
-        if len(box) != 6 or not (box.isfinite().all() and (box[:3] < box[3:]).all()):
+        if len(box) / 2 not in dims or not (box.isfinite().all() and torch.lt(*box.chunk(2)).all()):
+            count = "three" if len(dims) == 1 else "two to four"
             raise ValueError(
-                f"aabb must be three finite minima and then three greater maxima, got {box.tolist()}"
+                f"aabb must be {count} finite minima and then as many greater maxima, got {box.tolist()}"
             )
         self._first_box = tuple(box.tolist())
-        self.register_buffer("aabb", torch.empty(6, dtype=torch.float32, device=device))
+        self.register_buffer("aabb", torch.empty(len(box), dtype=torch.float32, device=device))
 
     def reset_parameters(self) -> None:
-        self.aabb.copy_(torch.tensor(self._first_box, device="cpu"))
+        self.aabb.copy_(self._first_aabb("cpu"))
+
+    def _first_aabb(self, device: torch.device | str) -> Tensor:
+        return torch.tensor(self._first_box, dtype=torch.float32, device=device)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "_InBox":
         def keep_buffers_precise(tensor: Tensor) -> Tensor:
@@ -37,14 +40,20 @@ class _InBox(nn.Module):
             is_buffer = any(tensor is buffer for buffer in self._buffers.values())
             return tensor.to(changed.device) if is_buffer and changed.dtype != tensor.dtype else changed
 
-        return super()._apply(keep_buffers_precise, recurse)  # type: ignore[no-untyped-call]
+        was_meta = self.aabb.is_meta
+        super()._apply(keep_buffers_precise, recurse)  # type: ignore[no-untyped-call]
+        if was_meta:  # tiny-cuda-nn's states have no box to fill this with
+            self.aabb = self._first_aabb(self.aabb.device)
+        return self
 
 
 class HashGrid(_InBox):
-    """:func:`myop.hash_encode` with its table, for points ``[..., 3]`` in the box ``aabb``.
+    """:func:`myop.hash_encode` with its table, for points ``[..., D]`` in the box ``aabb`` of 2 D numbers.
 
     ``load_state_dict`` also takes the state of a ``tinycudann.Encoding`` with the same settings.
     """
+
+    interpolation = "linear"  # for a layer that was pickled without one
 
     def __init__(
         self,
@@ -56,19 +65,44 @@ class HashGrid(_InBox):
         aabb: Box = (0.0, 0.0, 0.0, 1.0, 1.0, 1.0),
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
+        interpolation: str = "linear",
     ) -> None:
-        super().__init__(aabb, device)
+        super().__init__(aabb, (2, 3, 4), device)
+        if interpolation not in ("linear", "smoothstep"):
+            raise ValueError(f'interpolation must be "linear" or "smoothstep", got {interpolation!r}')
+        self.interpolation = interpolation
         if features_per_level < 1:
             raise ValueError(f"features_per_level must be positive, got {features_per_level}")
         # In a tuple, torch.compile takes the scale for a constant, and traces only once.
         self._layout = (int(levels), int(log2_table_size), int(base_resolution), float(per_level_scale))
-        try:
-            rows = _hash_rows(levels, log2_table_size, base_resolution, per_level_scale)
-        except RuntimeError as error:
-            raise ValueError(str(error).removeprefix("myop::hash_encode: ")) from None
+        rows = table_rows(self._layout, self.dims)
         self.out_features = levels * features_per_level
         self.table = nn.Parameter(torch.empty(rows, features_per_level, device=device, dtype=dtype))
         self.reset_parameters()
+
+    @property
+    def levels(self) -> int:
+        return self._layout[0]
+
+    @property
+    def log2_table_size(self) -> int:
+        return self._layout[1]
+
+    @property
+    def base_resolution(self) -> int:
+        return self._layout[2]
+
+    @property
+    def per_level_scale(self) -> float:
+        return self._layout[3]
+
+    @property
+    def features_per_level(self) -> int:
+        return self.table.shape[1]
+
+    @property
+    def dims(self) -> int:
+        return len(self._first_box) // 2
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -76,28 +110,63 @@ class HashGrid(_InBox):
 
     def forward(self, points: Tensor) -> Tensor:
         """Gives ``[..., out_features]``. Points outside the box are moved onto it."""
-        if points.dim() == 0 or points.size(-1) != 3:
-            raise ValueError(f"points must be [..., 3], got {list(points.shape)}")
-        unit = (points - self.aabb[:3]) / (self.aabb[3:] - self.aabb[:3])
-        levels, log2_table_size, base_resolution, per_level_scale = self._layout
+        dims = self.dims
+        if points.dim() == 0 or points.size(-1) != dims:
+            raise ValueError(f"points must be [..., {dims}], got {list(points.shape)}")
+        unit = (points - self.aabb[:dims]) / (self.aabb[dims:] - self.aabb[:dims])
+        levels, log2_size, base, scale = self._layout
         encoded = hash_encode(
-            self.table, unit.reshape(-1, 3), levels, log2_table_size, base_resolution, per_level_scale
+            self.table, unit.reshape(-1, dims), levels, log2_size, base, scale, self.interpolation
         )
         return encoded.view(list(points.shape[:-1]) + [self.out_features])  # noqa: RUF005 (for TorchScript)
 
     def extra_repr(self) -> str:
-        names = ("levels", "log2_table_size", "base_resolution", "per_level_scale")
-        settings = [f"{name}={value}" for name, value in zip(names, self._layout, strict=True)]
-        return ", ".join([*settings, f"features_per_level={self.table.shape[1]}"])
+        names = (*_LAYOUT, "features_per_level", "interpolation")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: object) -> None:
+    def _settings(self) -> dict[str, object]:
+        """Those that give the table its meaning. The scale counts only as a float32."""
+        scale = torch.tensor(self.per_level_scale, dtype=torch.float32, device="cpu").item()
+        return {name: getattr(self, name) for name in (*_LAYOUT, "interpolation")} | {
+            "per_level_scale": scale
+        }
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        # The keys stay as they were released. A state that has lost its metadata loads unchecked.
+        getattr(destination, "_metadata", {}).get(prefix[:-1], {})["settings"] = self._settings()
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Tensor],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        saved = local_metadata.get("settings", {}) if f"{prefix}table" in state_dict else {}
+        differences = [
+            f"{name} is {saved[name]} in the state and {value} here"
+            for name, value in self._settings().items()
+            if saved.get(name, value) != value
+        ]
+        if differences:
+            error_msgs.append(f"{prefix}table is of another hash grid: {', '.join(differences)}.")
+            return
         # load_state_dict hands each module a copy of its part of the state.
         if f"{prefix}params" in state_dict and f"{prefix}table" not in state_dict:
+            warn_of_unhashed_levels(self._layout, self.dims, f"{prefix}params")
             flat = state_dict.pop(f"{prefix}params")
             fits = flat.numel() == self.table.numel()
             state_dict[f"{prefix}table"] = flat.view(self.table.shape) if fits else flat
-            state_dict.setdefault(f"{prefix}aabb", self.aabb)
-        super()._load_from_state_dict(state_dict, prefix, *args)
+            state_dict.setdefault(
+                f"{prefix}aabb", self._first_aabb(flat.device) if self.aabb.is_meta else self.aabb
+            )
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
 
 
 class OccupancyGrid(_InBox):
@@ -112,19 +181,31 @@ class OccupancyGrid(_InBox):
     def __init__(
         self,
         aabb: Box,
-        resolution: int | Sequence[int] = 128,
+        resolution: int | Sequence[int] | Tensor = 128,
         cascades: int = 1,
         device: torch.device | str | int | None = None,
     ) -> None:
-        super().__init__(aabb, device)
-        sides = list(resolution) if isinstance(resolution, Sequence) else [resolution] * 3
-        if len(sides) != 3 or min(sides) < 1:
-            raise ValueError(f"resolution must be one positive number or three, got {resolution}")
+        super().__init__(aabb, (3,), device)
+        given = torch.as_tensor(resolution, device="cpu")
+        if given.shape not in ((), (3,)) or given.is_floating_point() or given.min() < 1:
+            raise ValueError(f"resolution must be one positive integer or three, got {resolution}")
+        sides = given.expand(3).tolist()
         if not 1 <= cascades <= 64:
             raise ValueError(f"cascades must be from 1 to 64, got {cascades}")
         self.register_buffer("density", torch.empty(cascades, *sides, dtype=torch.float32, device=device))
         self.register_buffer("occupancy", torch.empty_like(self.density, dtype=torch.bool))
         self.reset_parameters()
+
+    @property
+    def resolution(self) -> tuple[int, int, int]:
+        return self.density.shape[1], self.density.shape[2], self.density.shape[3]
+
+    @property
+    def cascades(self) -> int:
+        return self.density.shape[0]
+
+    def extra_repr(self) -> str:
+        return f"resolution={self.resolution}, cascades={self.cascades}"
 
     def reset_parameters(self) -> None:
         """Forgets every update and exclusion."""
@@ -141,9 +222,13 @@ class OccupancyGrid(_InBox):
         far: float = math.inf,
         cone_angle: float = 0.0,
         jitter: Tensor | None = None,
+        t_min: Tensor | None = None,
+        t_max: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """:func:`myop.march_rays` through this grid."""
-        return march_rays(origins, directions, self.occupancy, self.aabb, step, near, far, cone_angle, jitter)
+        return march_rays(
+            origins, directions, self.occupancy, self.aabb, step, near, far, cone_angle, jitter, t_min, t_max
+        )
 
     @torch.no_grad()
     def update(
@@ -169,7 +254,7 @@ class OccupancyGrid(_InBox):
                 f"got {threshold}, {decay}, {fraction} and {chunk}"
             )
         allowed = self.density >= 0
-        looks = fraction * allowed.sum() / self.occupancy.sum().clamp(min=1)
+        looks = fraction * allowed.sum().float() / self.occupancy.sum().clamp(min=1)
         chosen = allowed & (torch.rand_like(self.density) < fraction + looks * self.occupancy)
         unknown = self.occupancy & (self.density == 0) & ~chosen
         cells = chosen.flatten().nonzero()[:, 0]
@@ -178,9 +263,7 @@ class OccupancyGrid(_InBox):
         estimates[cells] = torch.maximum(decay * estimates[cells], found.float().nan_to_num(0))
         mean = self.density.clamp(min=0).sum(dtype=torch.float64) / allowed.sum().clamp(min=1)
         # A field that is alike everywhere, as a new one may be, must keep its samples to learn from.
-        self.occupancy.copy_(
-            unknown | (self.density > threshold) | ((self.density >= mean.float()) & (mean > 0))
-        )
+        self.occupancy.copy_(unknown | (self.density > threshold) | (self.density >= mean.float()))
 
     @torch.no_grad()
     def exclude(self, unwanted: Callable[[Tensor, Tensor], Tensor], chunk: int = 2**20) -> None:
@@ -208,9 +291,9 @@ class OccupancyGrid(_InBox):
         """A point in each of the cells, and the radius of the cell."""
         sides = self.density.shape[1:]
         cascade = cells // math.prod(sides)
-        index = torch.stack([cells // math.prod(sides[a + 1 :]) % sides[a] for a in range(3)], 1)
-        within = torch.rand_like(index, dtype=torch.float32) if random else 0.5
-        extent = (self.aabb[3:] - self.aabb[:3]) * 2.0 ** cascade[:, None]
+        index = torch.stack([cells // math.prod(sides[a + 1 :]) % sides[a] for a in range(3)], 1).float()
+        within = torch.rand_like(index) if random else 0.5
+        extent = (self.aabb[3:] - self.aabb[:3]) * cascade[:, None].float().exp2()
         cell_size = extent / extent.new_tensor(sides)
         corner = (self.aabb[:3] + self.aabb[3:] - extent) / 2
         return corner + (index + within) * cell_size, cell_size.norm(dim=1) / 2

@@ -30,7 +30,14 @@ from myop.reference._boxes import (
 from myop.reference._deform import deform_attention, deform_conv2d
 from myop.reference._depth import depth_avg_pool, depthconv
 from myop.reference._image import sobel
-from myop.reference._interpolate import hash_encode, trilinear, trilinear_grid, trilinear_interpolation
+from myop.reference._interpolate import (
+    bilinear_grid,
+    hash_encode,
+    trilinear,
+    trilinear_grid,
+    trilinear_interpolation,
+)
+from myop.reference._mlp import fused_mlp
 from myop.reference._points import (
     ball_query,
     chamfer_distance,
@@ -41,15 +48,27 @@ from myop.reference._points import (
     voxel_query,
 )
 from myop.reference._pointwise import mymul, myrelu
-from myop.reference._render import distortion_loss, march_rays, ray_aabb, volume_render
+from myop.reference._render import (
+    accumulate_rays,
+    alpha_weights,
+    distortion_loss,
+    march_rays,
+    ray_aabb,
+    resample_rays,
+    spherical_harmonics,
+    volume_render,
+)
 from myop.reference._sparse import padded_strided_map, sparse_conv, sparse_pool, strided_map, submanifold_map
 from myop.reference._voxels import segment_pad, segment_reduce, voxelize
 
 __all__ = [
+    "accumulate_rays",
+    "alpha_weights",
     "attention_step1",
     "attention_step2",
     "attention_step2_with_rel_pos_value",
     "ball_query",
+    "bilinear_grid",
     "box_iou3d",
     "box_iou_bev",
     "chamfer_distance",
@@ -62,6 +81,7 @@ __all__ = [
     "dot_prod_with_idx_all",
     "farthest_point_sample",
     "first_box",
+    "fused_mlp",
     "group_points",
     "hash_encode",
     "interpolate_points",
@@ -76,6 +96,7 @@ __all__ = [
     "points_in_boxes",
     "precompute_all",
     "ray_aabb",
+    "resample_rays",
     "roiaware_pool3d",
     "roipool3d",
     "segment_pad",
@@ -84,6 +105,7 @@ __all__ = [
     "sobel",
     "sparse_conv",
     "sparse_pool",
+    "spherical_harmonics",
     "strided_map",
     "submanifold_map",
     "trilinear",

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import math
 import struct
@@ -5,12 +6,12 @@ import struct
 import torch
 from torch import Tensor
 
-_CORNERS = list(itertools.product((0, 1), repeat=3))
+_PRIMES = (1, 2654435761, 805459861, 3674653429)
 
 
 def _blend(corners: list[Tensor], fractions: Tensor) -> Tensor:
-    """Halves eight [N, F] corners along x, then y, then z."""
-    for fraction in fractions.split(1, dim=1):
+    """Halves the [..., F] corners along x, then y, and so on."""
+    for fraction in fractions.split(1, dim=-1):
         half = len(corners) // 2
         corners = [
             low + fraction * (high - low) for low, high in zip(corners[:half], corners[half:], strict=True)
@@ -29,25 +30,29 @@ def trilinear_interpolation(feats: Tensor, points: Tensor) -> Tensor:
 def trilinear_grid(
     grid: Tensor, points: Tensor, padding: str = "zeros", align_corners: bool = True
 ) -> Tensor:
-    sizes = grid.shape[:3]
+    sizes = grid.shape[:-1]
     positions = []
-    for coordinate, size in zip(points.unbind(1), sizes, strict=True):
+    for coordinate, size in zip(points.unbind(-1), sizes, strict=True):
         unit = (coordinate + 1) / 2
         position = unit * (size - 1) if align_corners else unit * size - 0.5
         position = torch.where(coordinate.isinf(), coordinate, position)
         first, last = (0, size - 1) if padding == "border" else (-2, size + 1)
         # hardtanh is a clamp with no gradient at its bounds, which is what grid_sample has.
         positions.append(torch.nn.functional.hardtanh(position, first, last))
-    position = torch.stack(positions, 1)
+    position = torch.stack(positions, -1)
     cell = position.detach().nan_to_num(-2).floor()
 
     corners = []
-    for corner in _CORNERS:
-        wanted = [index + end for index, end in zip(cell.long().unbind(1), corner, strict=True)]
-        x, y, z = (index.clamp(0, size - 1) for index, size in zip(wanted, sizes, strict=True))
-        inside = (x == wanted[0]) & (y == wanted[1]) & (z == wanted[2])
-        corners.append(torch.where(inside[:, None], grid[x, y, z], 0))
+    for corner in itertools.product((0, 1), repeat=len(sizes)):
+        wanted = [index + end for index, end in zip(cell.long().unbind(-1), corner, strict=True)]
+        nearest = tuple(index.clamp(0, size - 1) for index, size in zip(wanted, sizes, strict=True))
+        inside = (torch.stack(nearest, -1) == torch.stack(wanted, -1)).all(-1, keepdim=True)
+        corners.append(torch.where(inside, grid[nearest], 0))
     return _blend(corners, position - cell).to(grid.dtype)
+
+
+def bilinear_grid(grid: Tensor, points: Tensor, padding: str = "zeros", align_corners: bool = True) -> Tensor:
+    return trilinear_grid(grid, points, padding, align_corners)
 
 
 def _float32(value: float) -> float:
@@ -55,7 +60,7 @@ def _float32(value: float) -> float:
 
 
 def hash_levels(
-    levels: int, log2_table_size: int, base_resolution: int, per_level_scale: float
+    levels: int, log2_table_size: int, base_resolution: int, per_level_scale: float, dims: int = 3
 ) -> list[tuple[float, int, int]]:
     """The scale, the resolution and the number of rows of each level."""
     found = []
@@ -63,7 +68,7 @@ def hash_levels(
         exponent = _float32(level * _float32(math.log2(_float32(per_level_scale))))
         scale = _float32(_float32(_float32(2**exponent) * _float32(base_resolution)) - 1)
         resolution = math.ceil(scale) + 1
-        found.append((scale, resolution, min((resolution**3 + 7) // 8 * 8, 2**log2_table_size)))
+        found.append((scale, resolution, min((resolution**dims + 7) // 8 * 8, 2**log2_table_size)))
     return found
 
 
@@ -74,8 +79,10 @@ def hash_encode(
     log2_table_size: int,
     base_resolution: int,
     per_level_scale: float,
+    interpolation: str = "linear",
 ) -> Tensor:
-    layout = hash_levels(levels, log2_table_size, base_resolution, per_level_scale)
+    dims = points.shape[1]
+    layout = hash_levels(levels, log2_table_size, base_resolution, per_level_scale, dims)
     parts = table.split([rows for _, _, rows in layout])
     # The gradient passes at 0 and 1. Whether clamp's does depends on the version of torch.
     unit = points.masked_fill(points < 0, 0).masked_fill(points > 1, 1)
@@ -84,12 +91,15 @@ def hash_encode(
         position = scale * unit + 0.5
         cell = position.detach().nan_to_num(0).floor()
         corners = []
-        for corner in _CORNERS:
-            x, y, z = (index + end for index, end in zip(cell.long().unbind(1), corner, strict=True))
-            if resolution**3 <= rows:
-                row = x + y * resolution + z * resolution**2
+        for corner in itertools.product((0, 1), repeat=dims):
+            vertex = [index + end for index, end in zip(cell.long().unbind(1), corner, strict=True)]
+            if resolution**dims <= rows:
+                row = torch.stack([index * resolution**axis for axis, index in enumerate(vertex)]).sum(0)
             else:
-                row = (x ^ y * 2654435761 ^ z * 805459861) % 2**32
+                row = functools.reduce(torch.bitwise_xor, map(torch.mul, vertex, _PRIMES)) % 2**32
             corners.append(part.index_select(0, row % rows))
-        blends.append(_blend(corners, position - cell))
+        fractions = position - cell
+        if interpolation == "smoothstep":
+            fractions = fractions**2 * (3 - 2 * fractions)
+        blends.append(_blend(corners, fractions))
     return torch.cat(blends, 1).to(table.dtype)

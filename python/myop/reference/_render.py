@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import torch
@@ -35,6 +36,8 @@ def march_rays(
     far: float = 1e10,
     cone_angle: float = 0.0,
     jitter: Tensor | None = None,
+    t_min: Tensor | None = None,
+    t_max: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """All the rays advance together, one step at a time."""
     origins, directions, (low, high) = origins.detach(), directions.detach(), aabb.detach().view(2, 3)
@@ -43,6 +46,8 @@ def march_rays(
     reach = half * 2 ** (len(occupancy) - 1)
     t_near, t_far = ray_aabb(origins, directions, torch.cat([centre - reach, centre + reach]))
 
+    t_near = t_near if t_min is None else t_near.maximum(t_min.detach())
+    t_far = t_far if t_max is None else t_far.minimum(t_max.detach())
     t = t_near.clamp(min=near) + (0 if jitter is None else jitter.detach() * step)
     rays = torch.arange(len(t), device=t.device)
     found = [(t[:0], t[:0], rays[:0])]
@@ -91,3 +96,56 @@ def distortion_loss(weights: Tensor, t_starts: Tensor, t_ends: Tensor, offsets: 
     _, (weights, midpoints, lengths) = _padded(offsets, weights, (t_starts + t_ends) / 2, t_ends - t_starts)
     pairs = weights[:, :, None] * weights[:, None] * (midpoints[:, :, None] - midpoints[:, None]).abs()
     return pairs.sum((1, 2)) + (weights.square() * lengths).sum(1) / 3
+
+
+def alpha_weights(alphas: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    filled, (padded,) = _padded(offsets, alphas)
+    transmittance = functional.pad(1 - padded, (1, 0), value=1).cumprod(1)[:, :-1][filled]
+    return transmittance * alphas, transmittance
+
+
+def accumulate_rays(weights: Tensor, values: Tensor, offsets: Tensor) -> Tensor:
+    return _padded(offsets, weights[:, None] * values)[1][0].sum(1)
+
+
+def resample_rays(
+    edges: Tensor, cdf: Tensor, count: int, jitter: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each sample is compared with every edge."""
+    edges, cdf = edges.detach(), cdf.detach()
+    steps = torch.arange(count, device=cdf.device, dtype=cdf.dtype) + (
+        0.5 if jitter is None else jitter.detach()[:, None]
+    )
+    levels = cdf[:, :1] + steps * ((cdf[:, -1:] - cdf[:, :1]) / count)
+    bins = (cdf[:, None, 1:-1] <= levels[:, :, None]).long().sum(2)
+    low, high, start, end = (values.gather(1, bins + side) for values in (cdf, edges) for side in (0, 1))
+    samples = start + ((levels - low) / (high - low)).clamp(0, 1).masked_fill(high - low < 1e-10, 0.5) * (
+        end - start
+    )
+    if count == 1:
+        return torch.cat([edges[:, :1], edges[:, -1:]], 1), samples
+    inner = (samples[:, :-1] + samples[:, 1:]) / 2
+    first = (2 * samples[:, :1] - inner[:, :1]).maximum(edges[:, :1])
+    last = (2 * samples[:, -1:] - inner[:, -1:]).minimum(edges[:, -1:])
+    return torch.cat([first, inner, last], 1), samples
+
+
+def spherical_harmonics(directions: Tensor, degree: int) -> Tensor:
+    """From Rodrigues' formula and the binomial theorem, term by term."""
+    x, y, z = (
+        list(itertools.accumulate([axis] * degree, torch.mul, initial=torch.ones_like(axis)))
+        for axis in directions.unbind(-1)
+    )
+    columns = []
+    for band in range(degree):
+        for order in range(-band, band + 1):
+            m = abs(order)
+            norm = math.sqrt((2 if m else 1) * (2 * band + 1) / (4 * math.pi * math.perm(band + m, 2 * m)))
+            in_z = [
+                (-1) ** k * math.comb(band, k) * math.perm(2 * (band - k), band + m) * z[band - m - 2 * k]
+                for k in range((band - m) // 2 + 1)
+            ]
+            in_xy = [(-1) ** (k // 2) * math.comb(m, k) * x[m - k] * y[k] for k in range(order < 0, m + 1, 2)]
+            factor = (-1) ** m * norm / (2**band * math.factorial(band))
+            columns.append(factor * sum(in_z[1:], in_z[0]) * sum(in_xy[1:], in_xy[0]))
+    return torch.stack(columns, -1)

@@ -3,26 +3,31 @@
 import json
 import math
 import re
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
-for extra in ("matplotlib", "PIL", "tqdm"):
+for extra in ("matplotlib", "PIL", "plyfile", "skimage", "tqdm"):
     pytest.importorskip(extra, reason=f"needs {extra}, from the examples extra")
 
 from PIL import Image  # noqa: E402
+from plyfile import PlyData  # noqa: E402
 
 import train_nerf  # noqa: E402
 from helpers import ROOT, run_python  # noqa: E402
 from support.cameras import Lens, looking_at_origin, to_world  # noqa: E402
 from support.pixels import Pixels  # noqa: E402
+from support.placement import fitted  # noqa: E402
 from support.views import ViewsError, load_views  # noqa: E402
 
 ANGLE = 0.7
 SIDE = 24
+BALL = torch.tensor([0.3, 0, 0.2])
 CPU = torch.device("cpu")
 
 
@@ -31,7 +36,7 @@ def photograph(pose):
     across = (torch.arange(SIDE) + 0.5 - SIDE / 2) / (SIDE / 2) * math.tan(ANGLE / 2)
     rays = across[None, :, None] * pose[:, 0] - across[:, None, None] * pose[:, 1] - pose[:, 2]
     rays = torch.nn.functional.normalize(rays, dim=2)
-    origin = pose[:, 3] - torch.tensor([0.3, 0, 0.2])
+    origin = pose[:, 3] - BALL
     nearest = -(rays @ origin)
     chord = (0.8**2 - origin.square().sum() + nearest.square()).sqrt()
     normals = (origin + (nearest - chord)[..., None] * rays).nan_to_num() / 0.8
@@ -65,12 +70,23 @@ def run(monkeypatch, capsys, tmp_path):
         return capsys.readouterr().out
 
     monkeypatch.setattr(train_nerf, "SAMPLES", {"cpu": 1 << 13, "cuda": 1 << 13})
-    yield run
-    torch.backends.cuda.matmul.allow_tf32 = False
+    monkeypatch.setattr(train_nerf, "MESH_SIDE", {"cpu": 48, "cuda": 48})
+    return run
 
 
 def mean_psnr(printed):
     return float(re.search(r"Mean PSNR +(\S+) dB", printed)[1])
+
+
+def assert_is_the_ball(mesh):
+    points, colors = (
+        torch.tensor([mesh["vertex"][name].tolist() for name in names]).T
+        for names in ("xyz", ("red", "green", "blue"))
+    )
+    assert (points - BALL).norm(dim=1).median() == pytest.approx(0.8, abs=0.1)
+    assert (colors / 255 - (0.5 + (points - BALL) / 1.6)).abs().median() < 0.15
+    corners = (points - BALL)[torch.tensor([face.tolist() for face in mesh["face"]["vertex_indices"]])]
+    assert corners.det().sum() / 6 == pytest.approx(4 / 3 * math.pi * 0.8**3, rel=0.4)  # so they face outward
 
 
 def test_learns_a_blender_scene_and_resumes(run, tmp_path, device):
@@ -84,12 +100,42 @@ def test_learns_a_blender_scene_and_resumes(run, tmp_path, device):
         mean_psnr(first), abs=0.05
     )
 
-    second = run(scene, "--steps", 150, "--resume", "--device", device)
+    orbit, mesh, model = (tmp_path / name for name in ("orbit.gif", "new/mesh.ply", "field.pt2"))
+    extras = ["--orbit", orbit, "--mesh", mesh, "--export", model]
+    second = run(scene, "--steps", 150, "--resume", "--device", device, *extras)
+    assert Image.open(orbit).n_frames == 60
+    assert_is_the_ball(PlyData.read(mesh))
+    points = BALL + torch.tensor([[0, 0, 0.7], [0, 0, 1.2], [0, 0, 90], [0, 0, -0.7]])
+    density, color = torch.export.load(model).module()(points.to(device), -torch.eye(3)[[2] * 4].to(device))
+    assert density[0] > 3 > 0.3 > density[1] >= density[2] == 0
+    assert color[0, 2] > 0.7 > 0.3 > color[3, 2]
     assert "150 steps" in second
     assert mean_psnr(first) < 15 < 19 < mean_psnr(second)
     for name in ("render_000.png", "depth_002.png"):
         assert Image.open(tmp_path / "out" / name).size == (SIDE, SIDE)
     assert "\n2 steps" in run(scene, "--steps", 2, "--restart", "--device", device)
+
+
+def test_a_released_checkpoint_goes_on(run, tmp_path, device):
+    """0.1.0 wrote it after 100 steps at --downscale 3, and scored 19.20 dB."""
+    scene = write_scene(tmp_path)
+    (tmp_path / "out").mkdir()
+    shutil.copy(Path(__file__).with_name("checkpoint_format_1.pt"), tmp_path / "out" / "checkpoint.pt")
+    arguments = [scene, "--resume", "--device", device, "--downscale", 3, "--steps"]
+    assert mean_psnr(run(*arguments, 100)) == pytest.approx(19.2, abs=0.05)
+    assert mean_psnr(run(*arguments, 110)) > 18.7
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
+def test_an_orbit_may_be_a_video(run, tmp_path):
+    run(write_scene(tmp_path), "--steps", 1, "--downscale", 5, "--orbit", tmp_path / "orbit.mp4")
+    assert (tmp_path / "orbit.mp4").read_bytes()[4:8] == b"ftyp"
+
+
+def test_a_field_without_a_surface_gives_no_mesh_and_keeps_its_checkpoint(run, tmp_path):
+    with pytest.raises(SystemExit, match="has no surface yet"):
+        run(write_scene(tmp_path), "--steps", 1, "--mesh", tmp_path / "mesh.ply")
+    assert (tmp_path / "out" / "checkpoint.pt").exists()
 
 
 def test_learns_the_default_scan(run):
@@ -178,6 +224,49 @@ def test_reads_the_instant_ngp_kind(tmp_path):
     assert (scene.views[0].pose[:, 3] - torch.tensor([0, 0, 0.5])).norm() == pytest.approx(2)
 
 
+def test_reads_the_other_forms_of_a_lens_and_a_box(tmp_path):
+    def change(content):
+        content |= {"fl_x": 70, "fl_y": 70, "distortion_params": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]}
+        content["aabb"] = [[0, -1, -1], [8, 1, 1]]
+        content["frames"][1] |= {"camera_angle_x": math.pi / 2, "k4": 0.25}
+        content["frames"][2]["x_fov"] = 90
+
+    scene = load_views(write_scene(tmp_path, change, count=3))
+    first, second, third = (view.lens for view in scene.views)
+    assert [first.fl_x, first.k1, first.k4, first.p1, first.p2] == pytest.approx([70, 0.1, 0.4, 0.5, 0.6])
+    assert [second.fl_x, second.fl_y, second.k1, second.k4, third.fl_y] == pytest.approx(
+        [12, 12, 0, 0.25, 12]
+    )
+    assert second.distort(torch.tensor(2.0), torch.tensor(0.0))[0] == 2 * (1 + 0.25 * 2**8)
+    assert (scene.has_box, scene.scale, scene.shift) == (True, 1 / 8, (-0.5, 0, 0))
+
+
+def test_masked_pixels_are_not_learnt_from(tmp_path):
+    def change(content):
+        for frame in content["frames"]:
+            frame["mask_path"] = "mask.png"
+
+    Image.fromarray((255 * (torch.arange(8) == 0)).byte().expand(8, 8).numpy()).save(tmp_path / "mask.png")
+    pixels = Pixels(load_views(write_scene(tmp_path, change, count=3)).views, CPU)
+    pixels.colors[:, 0] = torch.arange(len(pixels.colors)) % SIDE
+    assert pixels.sample(500)[2][:, 0].unique().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, [30, 0, 0]), (0.01, [0, 0, 0]), (250, [-1e3, 2e3, 70])])
+def test_a_fitted_box_follows_the_cameras(tmp_path, scale, shift):
+    def change(content):
+        for frame in content["frames"]:
+            for row, offset in zip(frame["transform_matrix"], shift, strict=False):
+                row[3] = scale * row[3] + offset
+
+    usual = load_views(write_scene(tmp_path))
+    moved = fitted(load_views(write_scene(tmp_path, change)))
+    assert (usual.has_box, moved.aabb_scale) == (False, 1)
+    assert moved.scale * scale == pytest.approx(0.33, rel=0.01)
+    for ours, theirs in zip(moved.views, usual.views, strict=True):
+        torch.testing.assert_close(ours.pose, theirs.pose, atol=0.01, rtol=0)
+
+
 def test_samples_keep_to_their_own_view(tmp_path):
     scene = write_scene(tmp_path, lambda content: content["frames"][1].update(camera_angle_x=0.2), count=3)
     Image.open(scene / "train" / "r_2.png").resize((9, 9)).save(scene / "train" / "r_2.png")
@@ -200,6 +289,9 @@ def test_samples_keep_to_their_own_view(tmp_path):
 def test_reads_the_fox(data_folder):
     scene = load_views(data_folder / "data" / "fox")
     assert (len(scene.views), scene.aabb_scale, scene.views[0].pixels.shape) == (50, 4, (480, 270, 4))
+    refitted = fitted(scene.moved(3, torch.tensor([30, 0, 0])))
+    assert refitted.aabb_scale == 4
+    assert max(map(abs, refitted.shift)) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -213,6 +305,9 @@ def test_reads_the_fox(data_folder):
         ),
         (lambda content: content.update(fl_x="wide"), 'fl_x must be a finite number, got "wide"'),
         (lambda content: content.update(aabb_scale=0), "aabb_scale must be positive"),
+        (lambda content: content.update(k5=0.1), "k5 is of OpenCV's rational model"),
+        (lambda content: content.update(aabb=[[0] * 3] * 2), "aabb must be a minimum corner"),
+        (lambda content: content["frames"][1].update(mask_path="gone.png"), "frame 1 .*gone.png, is missing"),
         (lambda content: content.update(w=30, h=40), "w and h are 30 x 40, but the image is 24 x 24"),
         (lambda content: content.update(camera_model="OPENCV_FISHEYE"), "only pinhole cameras"),
         (lambda content: content["frames"][1].pop("file_path"), "frame 1 has no file_path"),

@@ -37,7 +37,10 @@ from pointnet2_ops.pointnet2_modules import PointnetSAModule
 from pcdet.ops.pointnet2.pointnet2_stack import voxel_query_utils
 from third_party.SparseTransformer.sptr import sparse_self_attention
 from models.ops.depthconv.modules import DepthConv
+import tinycudann
+from nerfacc.estimators.occ_grid import OccGridEstimator
 
+assert tinycudann is myop.compat.tinycudann and OccGridEstimator is myop.compat.nerfacc.OccGridEstimator
 assert spconv is myop.compat.spconv.pytorch and SparseModule is spconv.SparseModule
 assert spconv.__name__ == spconv.__spec__.name == "myop.compat.spconv.pytorch"
 assert sparse_self_attention is sptr.sparse_self_attention is myop.compat.sptr.sparse_self_attention

@@ -30,13 +30,13 @@ for_both_modes = pytest.mark.parametrize(
 )
 
 
-def new_table(layout, channels):
-    return torch.rand(sum(rows for _, _, rows in hash_levels(*layout)), channels) - 0.5
+def new_table(layout, channels, dims=3):
+    return torch.rand(sum(rows for _, _, rows in hash_levels(*layout, dims)), channels) - 0.5
 
 
-def along_rays(rays, samples, step):
+def along_rays(rays, samples, step, dims=3):
     t = step * torch.arange(samples)[:, None]
-    return (torch.rand(rays, 1, 3) + t * torch.randn(rays, 1, 3)).flatten(0, 1)
+    return (torch.rand(rays, 1, dims) + t * torch.randn(rays, 1, dims)).flatten(0, 1)
 
 
 def assert_matches(table, points, layout, order):
@@ -171,3 +171,36 @@ def test_fewer_rows_than_a_cell_has_corners(device, log2_table_size):
 def test_no_channels(device):
     layout = (2, 4, 3, 2.0)
     assert_matches(new_table(layout, 0).to(device), torch.rand(5, 3, device=device), layout, order=2)
+
+
+@given(
+    dims=st.sampled_from([2, 3, 4]),
+    interpolation=st.sampled_from(["linear", "smoothstep"]),
+    levels=st.sampled_from([1, 3, 9]),
+    log2_table_size=st.sampled_from([4, 8, 31]),
+    base_resolution=st.integers(1, 5),
+    channels=st.sampled_from([1, 2, 3, 4, 8]),
+    dtype=st.sampled_from(FLOATS),
+    ordered=st.booleans(),
+)
+def test_any_dimensions_and_interpolation(
+    device, dims, interpolation, levels, log2_table_size, base_resolution, channels, dtype, ordered
+):
+    torch.manual_seed(levels + channels)
+    layout = (levels, log2_table_size, base_resolution, 1.15)
+    table, points = (
+        new_table(layout, channels, dims).to(device, dtype),
+        along_rays(3, 45, 0.02, dims).to(device),
+    )
+    with deterministic(ordered):
+        assert_matches(table, points, (*layout, interpolation), order=1 if dtype.itemsize == 2 else 2)
+
+
+def test_smoothstep_is_flat_at_a_vertex(device):
+    table = torch.arange(16.0, device=device)[:, None]
+    points = torch.tensor([[0.5, 0.5], [0.5 + 0.25 / 3, 0.5]], device=device, requires_grad=True)
+    out = myop.hash_encode(table, points, 1, 31, 4, 1.0, "smoothstep")
+    assert out[:, 0].tolist() == pytest.approx([10, 10 + 0.25**2 * 2.5])
+    assert torch.autograd.grad(out.sum(), points)[0].flatten().tolist() == pytest.approx(
+        [0, 0, 3.375, 0], abs=1e-5
+    )

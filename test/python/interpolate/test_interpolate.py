@@ -72,7 +72,7 @@ def test_tutorial_interface(device):
     assert_close(cppcuda_tutorial.trilinear_interpolation_fw(feats, points), expected)
     backward = cppcuda_tutorial.trilinear_interpolation_bw
     assert_close(backward(grad, feats, points), torch.autograd.grad(expected, feats, grad)[0])
-    with pytest.raises(RuntimeError, match=r"grad must be \[N, F\] with N = 9, F = 5, got \[9, 4\]"):
+    with pytest.raises(RuntimeError, match=r"grad must be \[9, 5\] like the result, got \[9, 4\]"):
         backward(grad[:, :4], feats, points)
 
 
@@ -235,3 +235,32 @@ def test_a_third_derivative_raises(device):
         value = torch.autograd.grad(value, point, create_graph=True)[0][0, axis]
     with pytest.raises(NotImplementedError, match="third order"):
         value.backward()
+
+
+@given(
+    sides=st.tuples(st.integers(1, 40), st.integers(1, 40)),
+    channels=st.sampled_from([1, 2, 3, 8, 20]),
+    padding=st.sampled_from(["zeros", "border"]),
+    align_corners=st.booleans(),
+    count=st.sampled_from([1, 33, 3000]),
+)
+def test_a_plane_is_sampled_as_by_grid_sample(device, sides, channels, padding, align_corners, count):
+    def theirs(grid, points):
+        image, yx = grid.permute(2, 0, 1)[None], points.flip(-1)[None]
+        return torch.nn.functional.grid_sample(image, yx, "bilinear", padding, align_corners)[0].permute(
+            1, 2, 0
+        )
+
+    torch.manual_seed(count)
+    # No point lies on an edge between cells, where float32 could choose another gradient.
+    points = (torch.randint(-700, 700, (2, count, 2), device=device) + 0.37) / 512
+    inputs = [torch.randn(*sides, channels, device=device), points]
+    assert_matches_float64(lambda *args: myop.bilinear_grid(*args, padding, align_corners), theirs, inputs, 1)
+
+
+@pytest.mark.parametrize("shape", [(), (2, 5), (3, 0, 2)])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_grid_takes_points_of_any_shape(device, shape, ordered):
+    inputs = [torch.randn(3, 4, 5, 2, device=device), torch.rand(*shape, 3, device=device)]
+    with deterministic(ordered):
+        assert_matches_float64(myop.trilinear_grid, reference.trilinear_grid, inputs, 2)

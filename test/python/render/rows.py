@@ -16,13 +16,13 @@ def _uniform(*shape):
     return torch.rand(shape, dtype=torch.float64)
 
 
-def _hash_row(channels, **layout):
-    rows = sum(size for _, _, size in hash_levels(**layout))
+def _hash_row(channels, dims=3, interpolation="linear", **layout):
+    rows = sum(size for _, _, size in hash_levels(**layout, dims=dims))
     return Row(
         "hash_encode",
-        lambda n: {"table": 2 * _uniform(rows, channels) - 1, "points": 1.2 * _uniform(n, 3) - 0.1},
-        options=layout,
-        variant=f"{channels}",
+        lambda n: {"table": 2 * _uniform(rows, channels) - 1, "points": 1.2 * _uniform(n, dims) - 0.1},
+        options=layout | {"interpolation": interpolation},
+        variant=f"{channels}" if dims == 3 else f"{dims}d",
         geometry=("points",),
         wrong=lambda table, points: [
             (
@@ -30,7 +30,8 @@ def _hash_row(channels, **layout):
                 f"table must be [rows, F] with rows = {rows}, got [{rows - 1}, {channels}]",
             ),
             ({"table": table.flatten()}, "table must be [rows, F]"),
-            ({"points": points[:, :2]}, "points must be [N, 3], got [37, 2]"),
+            ({"points": points[:, :1]}, "points must be [N, 2], [N, 3] or [N, 4], got [37, 1]"),
+            ({"interpolation": "cubic"}, 'interpolation must be "linear" or "smoothstep", got "cubic"'),
             ({"levels": 0}, "levels must be from 1 to 65536, got 0"),
             ({"log2_table_size": 32}, "log2_table_size must be from 0 to 31, got 32"),
             ({"log2_table_size": -1}, "log2_table_size must be from 0 to 31, got -1"),
@@ -61,13 +62,14 @@ def _wrong_rays(origins, directions, aabb, **_):
     ]
 
 
-def _wrong_march(occupancy, jitter, **rays):
+def _wrong_march(occupancy, jitter, t_max, **rays):
     return [
         *_wrong_rays(**rays),
         ({"occupancy": occupancy[0, 0]}, "occupancy must be [X, Y, Z] or [K, X, Y, Z], got [6, 9]"),
         ({"occupancy": occupancy.byte()}, "occupancy must be bool, got uint8"),
         ({"occupancy": occupancy[:0]}, "occupancy must have from 1 to 64 cascades"),
         ({"occupancy": occupancy[:, :0]}, "occupancy must have from 1 to 2^24 cells on each axis"),
+        ({"t_max": t_max[:, None]}, "t_max must be [R] with R = 37, got [37, 1]"),
         ({"jitter": jitter[1:]}, "jitter must be [R] with R = 37, got [36]"),
         *(
             ({"step": step}, "step must be a positive float32")
@@ -123,18 +125,62 @@ def _render_row(channels, **options):
     )
 
 
+def _accumulate_row(channels):
+    return _PackedRow(
+        "accumulate_rays",
+        lambda n: {
+            "weights": _uniform(n),
+            "values": _uniform(n, channels),
+            "offsets": _intervals(n)["offsets"],
+        },
+        variant=f"{channels}",
+        geometry=(),
+        widened=("weights", "values"),
+        wrong=lambda weights, values, offsets: [
+            ({"weights": weights[:, None]}, "weights must be [S], got [37, 1]"),
+            ({"values": values[:, 0]}, "values must be [S, C] with S = 37, got [37]"),
+        ],
+    )
+
+
+def _cdfs(count):
+    """Sixteenths, of which no two edges are alike, and an odd part of one for each level of the CDF."""
+    edges, cdf = (torch.randint(low, 4, (count, 10)).cumsum(1).double() / 16 for low in (1, 0))
+    cdf[:, -1] = cdf[:, 0] + 2
+    return {"edges": edges, "cdf": cdf, "jitter": (2 * torch.randint(8, (count,)) + 1).double() / 16}
+
+
+def _harmonics_row(degree):
+    return Row(
+        "spherical_harmonics",
+        lambda n: {"directions": torch.nn.functional.normalize(torch.randn(n, 3).double(), dim=1)},
+        options={"degree": degree},
+        variant=f"{degree}",
+        wrong=lambda directions: [
+            ({"directions": directions[:, :2]}, "directions must be [..., 3], got [37, 2]"),
+            *(({"degree": wrong}, f"degree must be from 1 to 8, got {wrong}") for wrong in (0, 9)),
+        ],
+    )
+
+
 RENDER_ROWS = [
     _hash_row(2, levels=5, log2_table_size=7, base_resolution=3, per_level_scale=1.5),
     _hash_row(3, levels=2, log2_table_size=5, base_resolution=2, per_level_scale=2.2),
+    _hash_row(2, 2, "smoothstep", levels=4, log2_table_size=6, base_resolution=3, per_level_scale=1.6),
+    _hash_row(4, 4, levels=3, log2_table_size=7, base_resolution=2, per_level_scale=1.5),
     _Row("ray_aabb", _rays, geometry=("origins", "directions", "aabb"), order=0, wrong=_wrong_rays),
     _Row(
         "march_rays",
         lambda n: (
             _rays(n)
             | {"occupancy": torch.rand(2, 5, 6, 9) < 0.2, "jitter": torch.randint(4, (n,)).double() / 4}
+            | {
+                "t_min": torch.randint(-4, 8, (n,)).double() / 8,
+                "t_max": torch.randint(60, (n,)).double() / 8,
+            }
         ),
         options={"step": 0.125, "near": 0.25, "far": 6.0},
-        geometry=("origins", "directions", "aabb", "jitter"),
+        geometry=("origins", "directions", "aabb", "jitter", "t_min", "t_max"),
         checked=("aabb", "jitter"),
         order=0,
         sync=True,
@@ -161,4 +207,31 @@ RENDER_ROWS = [
         widened=("weights",),
         wrong=_wrong_intervals,
     ),
+    _PackedRow(
+        "alpha_weights",
+        lambda n: {"alphas": torch.randint(9, (n,)).double() / 8, "offsets": _intervals(n)["offsets"]},
+        geometry=(),
+        widened=("alphas",),
+        roundings=2,
+        wrong=lambda alphas, offsets: [({"alphas": alphas[:, None]}, "alphas must be [S], got [37, 1]")],
+    ),
+    _accumulate_row(3),
+    _accumulate_row(7),
+    _Row(
+        "resample_rays",
+        _cdfs,
+        options={"count": 8},
+        geometry=("edges", "cdf", "jitter"),
+        finite=("cdf",),
+        order=0,
+        wrong=lambda edges, cdf, jitter: [
+            ({"edges": edges[0]}, "edges must be [R, K + 1], got [10]"),
+            ({"edges": edges[:, :1]}, "edges must have at least two for each ray, got [37, 1]"),
+            ({"cdf": cdf[:, 1:]}, "cdf must be [R, K + 1] with R = 37, K + 1 = 10, got [37, 9]"),
+            ({"jitter": jitter[1:]}, "jitter must be [R] with R = 37, got [36]"),
+            ({"count": 0}, "count must be from 1 to 2^30, got 0"),
+        ],
+    ),
+    _harmonics_row(3),
+    _harmonics_row(4),
 ]

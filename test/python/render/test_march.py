@@ -149,3 +149,30 @@ def _through_torch_ops(origins, directions, occupancy, aabb):
 def test_a_script_with_the_default_far_can_be_loaded(function):
     inputs = scene(0, (1, 4, 4, 4), 1)
     torch.testing.assert_close(reloaded_script(function)(*inputs), function(*inputs))
+
+
+def test_each_ray_has_bounds_of_its_own(device):
+    full = torch.ones(2, 2, 2, dtype=torch.bool, device=device)
+    origins, directions = torch.zeros(4, 3, device=device), torch.eye(3, device=device)[[0, 1, 2, 0]]
+    t_min, t_max = torch.tensor([[-1, 0, 0.45, math.nan], [0.3, 0.6, 9, 9]], device=device)
+    t_starts, _, _, offsets = myop.march_rays(
+        origins, directions, full, (-1, -1, -1, 1, 1, 1), 0.1, far=0.78, t_min=t_min, t_max=t_max
+    )
+    assert offsets.tolist() == [0, 3, 9, 12, 12]
+    assert t_starts[9:].tolist() == pytest.approx([0.45, 0.55, 0.65])
+
+
+def test_no_interval_is_empty_far_from_the_origin(device):
+    origins, directions = torch.tensor([[[-1e4, 0, 0]], [[1, 0, 0]]], device=device)
+    full = torch.ones(1, 1, 1, dtype=torch.bool, device=device)
+    t_starts, t_ends, _, _ = myop.march_rays(origins, directions, full, [-1, -1, -1, 1, 1, 1], 6e-4)
+    assert (t_starts < t_ends).all()
+    assert torch.equal(t_starts[1:], t_ends[:-1])
+    assert (t_ends - t_starts).sum().item() == pytest.approx(2, abs=2e-3)
+
+
+def test_a_box_of_numbers_keeps_their_precision(device):
+    origins, directions = torch.tensor([[[-1.0, 0, 0]], [[1, 0, 0]]], device=device)
+    box = (0.1, -1, -1, 0.7, 1, 1)
+    assert myop.ray_aabb(origins.double(), directions, box)[0].item() == 1.1
+    assert myop.ray_aabb(origins.half(), directions, box)[0].item() == pytest.approx(1.1)

@@ -1,12 +1,15 @@
 """HashGrid and OccupancyGrid."""
 
+import io
 import math
+import warnings
 
+import numpy as np
 import pytest
 import torch
 
 import myop
-from helpers import assert_close, load_case, reloaded_script
+from helpers import assert_close, deterministic, load_case, reloaded_script
 from myop.nn import HashGrid, OccupancyGrid
 
 BOX = (-1.0, -2, 0.1, 1, 2, 1.1)
@@ -37,6 +40,71 @@ def test_hash_grid_loads_tiny_cuda_nn(device, data_folder):
     assert_close(model(case["points"]), case["out"])
     with pytest.raises(RuntimeError, match=r"size mismatch for 0\.table"):
         model.load_state_dict({"0.params": case["table"].flatten()[2:]})
+
+
+@pytest.mark.parametrize("box", [(-1, 0, 1, 4), (0, 0, 0, 0, 1, 2, 3, 4)])
+def test_the_box_gives_a_hash_grid_its_dimensions(device, box):
+    grid = small_grid(aabb=box, interpolation="smoothstep", device=device)
+    unit = torch.rand(9, grid.dims, device=device)
+    expected = myop.hash_encode(grid.table, unit, 4, 8, 3, 1.7, "smoothstep")
+    assert_close(grid(torch.lerp(*grid.aabb.chunk(2), unit)), expected)
+
+
+def test_the_layers_show_their_settings():
+    grid, cells = small_grid(), OccupancyGrid(BOX, np.array([2, 3, 4]), cascades=5)
+    assert (grid.levels, grid.features_per_level, grid.log2_table_size) == (4, 2, 8)
+    assert (grid.base_resolution, grid.per_level_scale, grid.interpolation, grid.dims) == (
+        3,
+        1.7,
+        "linear",
+        3,
+    )
+    assert (cells.resolution, cells.cascades) == ((2, 3, 4), 5)
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_hash_grid_from_meta_keeps_its_box_under_a_state_without_one(device, assign):
+    grid = small_grid(aabb=BOX, device="meta")
+    if not assign:
+        with deterministic():  # which fills new memory with NaN
+            grid.to_empty(device=device)
+    grid.load_state_dict({"params": torch.ones(grid.table.numel(), device=device)}, assign=assign)
+    assert grid.aabb.tolist() == pytest.approx(BOX)
+    assert grid(torch.rand(2, 3, device=device)).flatten().tolist() == pytest.approx([1] * 16)
+
+
+def test_the_state_of_another_hash_grid_of_as_many_rows_is_refused():
+    saved, other = (torch.nn.Sequential(HashGrid(3, 2, 6, 8, scale)) for scale in (1.5, 2))
+    file = io.BytesIO()
+    torch.save(saved.state_dict(), file)
+    state = torch.load(io.BytesIO(file.getvalue()))
+    before = other[0].table.clone()
+    with pytest.raises(RuntimeError, match=r"0\.table is of another .* per_level_scale is 1\.5 in the state"):
+        other.load_state_dict(state)
+    assert torch.equal(other[0].table, before)
+    other.load_state_dict(dict(state))  # as a released one, which names no settings
+    assert torch.equal(other[0].table, saved[0].table)
+
+
+def test_levels_that_an_old_tiny_cuda_nn_left_unhashed_are_named():
+    grid = HashGrid(log2_table_size=17)
+    with pytest.warns(UserWarning, match=r"before 2\.0 did not hash levels \[12, 13\]"):
+        grid.load_state_dict({"params": grid.table.flatten()})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        grid.load_state_dict(grid.state_dict())
+        small_grid().load_state_dict({"params": small_grid().table.flatten()})
+
+
+def test_cells_have_their_own_centres_whatever_the_default_type(device):
+    centres = []
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        grid = OccupancyGrid(BOX, (512, 1, 1), device=device)
+        grid.exclude(lambda points, radii: centres.append(points) or radii < 0)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert len(centres[0].unique(dim=0)) == 512
 
 
 def test_half_leaves_the_geometry_alone(device):
@@ -123,13 +191,11 @@ def test_an_estimate_fades(device):
         assert grid.occupancy[0, 4:].all()
 
 
-@pytest.mark.parametrize(
-    ("density", "occupied"), [(0.013, True), (math.inf, True), (0, False), (math.nan, False), (-1, False)]
-)
-def test_a_field_that_is_alike_everywhere(device, density, occupied):
+@pytest.mark.parametrize("density", [0.013, math.inf, 0, math.nan, -1])
+def test_a_field_that_is_alike_everywhere_keeps_its_samples(device, density):
     grid = OccupancyGrid(BOX, 7, device=device)
     grid.update(lambda points: points.new_full([len(points)], density), threshold=5)
-    assert grid.occupancy.eq(occupied).all()
+    assert grid.occupancy.all()
     assert grid.density.isfinite().all()
 
 
@@ -145,8 +211,10 @@ def test_a_fraction_favours_the_occupied_cells(device):
 def test_a_cell_stays_occupied_until_it_is_looked_at(device):
     grid = OccupancyGrid(BOX, 32, device=device)
     seen = []
-    grid.update(lambda points: seen.append(len(points)) or points[:, 0] * 0, 1, fraction=0.1)
-    assert 0 < sum(seen) == (~grid.occupancy).sum() < 32**3 / 4
+    grid.update(
+        lambda points: seen.append(len(points)) or 1.0 * (points == points[0]).all(1), 1, fraction=0.1
+    )
+    assert 0 < sum(seen) - 1 == (~grid.occupancy).sum() < 32**3 / 4
 
 
 def test_excluded_cells_stay_empty_and_are_saved(device):
@@ -166,9 +234,10 @@ def test_excluded_cells_stay_empty_and_are_saved(device):
         (lambda: HashGrid(levels=0), "levels must be from 1"),
         (lambda: HashGrid(features_per_level=0), "features_per_level must be positive"),
         (lambda: HashGrid(levels=40), "must keep each resolution"),
-        (lambda: small_grid(aabb=(0, 0, 0, 1, 0, 1)), "aabb must be three finite minima"),
+        (lambda: small_grid(aabb=(0, 0, 0, 1, 0, 1)), "aabb must be two to four finite minima"),
         (lambda: small_grid()(torch.rand(3, 2)), r"points must be \[\.\.\., 3\], got \[3, 2\]"),
-        (lambda: OccupancyGrid((0, 1)), "aabb must be"),
+        (lambda: HashGrid(interpolation="cubic"), "interpolation must be"),
+        (lambda: OccupancyGrid((0, 0, 1, 1)), "aabb must be"),
         (lambda: OccupancyGrid(BOX, (4, 4)), "resolution must be"),
         (lambda: OccupancyGrid(BOX, 4, cascades=0), "cascades must be"),
         (lambda: OccupancyGrid(BOX, 4).update(lambda points: points, 1), "one value for each of 64 points"),

@@ -13,6 +13,7 @@ import myop
 from helpers import BUILT_WITH_CUDA, HAS_CUDA, NEEDS_CUDA, as_tuple, run_python
 from myop import reference
 from operators import TABLE, for_rows
+from row import with_lists
 
 
 def test_every_public_operator_has_a_row():
@@ -60,7 +61,7 @@ def _assert_wrong_arguments_raise(row, device):
     wrong += [({name: tensor.to(torch.complex64)}, "got complex64") for name, tensor in arguments.items()]
     for replacements, message in wrong:
         with pytest.raises(RuntimeError, match=f"^myop::{row.name}: .*{re.escape(message)}"):
-            getattr(myop, row.name)(**(arguments | row.options | replacements))
+            getattr(myop, row.name)(**with_lists(arguments | row.options | replacements))
 
 
 @for_rows()
@@ -131,7 +132,7 @@ def test_mixed_devices_raise_and_name_the_argument(row):
     for name in row.names:
         arguments = row.arguments("cpu")
         arguments[name] = arguments[name].to("cuda" if HAS_CUDA else "meta")
-        with pytest.raises(RuntimeError, match=f"myop::{row.name}: (?=.*{name}).* must be on "):
+        with pytest.raises(RuntimeError, match=f"myop::{row.name}: (?=.*{re.escape(name)}).* must be on "):
             row.call(*arguments.values())
 
 

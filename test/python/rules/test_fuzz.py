@@ -9,7 +9,7 @@ import random
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import myop
 from damage import damaged, describe, moved, tensors_in
@@ -37,7 +37,7 @@ class Recorder(TorchDispatchMode):
 
 def calls_of(row):
     with Recorder() as recorder:
-        for order in {0, row.order}:
+        for order in range(row.order + 1):
             derivatives(row.call, row.inputs("cpu", count=11), order)
     return recorder.calls
 
@@ -53,7 +53,7 @@ def attempt(overload, arguments):
 
 
 def layouts(results):
-    return [(result.shape, result.dtype) for result in results]
+    return [(result.shape, result.dtype) for result in tree_leaves(results)]
 
 
 def check(overload, arguments, device):
@@ -116,7 +116,7 @@ def test_a_size_that_cannot_be_allocated(row, device):
     for tensor, larger in zip(inputs, row.make(38).values(), strict=True):
         growth = [2**52 * (b - a) for a, b in zip(tensor.shape, larger.shape, strict=True)]
         huge.append(_of_length(tensor, [dim for dim, more in enumerate(growth) if more], growth))
-    if row.name == "distortion_loss":  # whose results are small, so that it gets as far as its offsets
+    if row.name in ("distortion_loss", "accumulate_rays"):  # whose small results let them check offsets
         huge[-1] = changed(huge[-1], -1, len(huge[0]))
     with pytest.raises(RuntimeError, match=r"can't allocate memory|out of memory|must have .*2\^3[01]"):
         row.call(*huge)

@@ -237,6 +237,35 @@ def test_volume_render(device, channels):
     torch.testing.assert_close(*found)
 
 
+@pytest.mark.parametrize(
+    ("width", "function"),
+    [
+        (64, lambda x: myop.spherical_harmonics(x[:, :3], 8)),
+        (128, lambda x: myop.bilinear_grid(x.new_ones(2, 2, 128), x[:, :2] + 0.7)),
+        (128, lambda x: myop.fused_mlp(x, [torch.eye(128, 4).to(x)], output_activation="tanh")),
+    ],
+    ids=["spherical_harmonics", "bilinear_grid", "fused_mlp"],
+)
+def test_a_long_result_of_short_rows(device, width, function):
+    whole = torch.zeros(2**31 // width + 70, 4, dtype=torch.float16, device=device)
+    found = []
+    for rows in (whole, whole[-70:].uniform_(-0.5, 0.5).clone()):
+        out = function(rows.requires_grad_())
+        found.append((out[-70:].detach().clone(), torch.autograd.grad(out, rows, out.detach())[0][-70:]))
+    torch.testing.assert_close(*found)
+
+
+def test_accumulate_rays(device):
+    count = 2**26 + 512
+    weights, values = torch.zeros(count, device=device), torch.zeros(count, 32, device=device)
+    weights[-512:], values[-512:] = 0.5, 3
+    out = myop.accumulate_rays(
+        weights.requires_grad_(), values, torch.arange(0, count + 1, 512, device=device)
+    )
+    assert out[-2:, -1].tolist() == [0, 768]
+    assert torch.autograd.grad(out.sum(), weights)[0][-513:-511].tolist() == [0, 96]
+
+
 def test_march_rays(device):
     if device == "cpu":
         pytest.skip("needs 33 GiB of memory")

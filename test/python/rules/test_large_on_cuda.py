@@ -156,3 +156,18 @@ def test_sparse_layers(count, taps, channels):
             ]
         found.append(results)
     torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_alpha_weights():
+    alphas = torch.zeros(2**31 + 512, device="cuda")
+    alphas[-3:] = 0.5
+    weights, transmittance = myop.alpha_weights(alphas, torch.arange(0, len(alphas) + 1, 512, device="cuda"))
+    assert weights[-4:].tolist() == [0, 0.5, 0.25, 0.125]
+    assert transmittance[-4:].tolist() == [1, 1, 0.5, 0.25]
+
+
+def test_resample_rays():
+    cdf = torch.tensor([0.0, 1], device="cuda").expand(2**21 + 1, 2)
+    edges, samples = myop.resample_rays(1024 * cdf, cdf, 1024)
+    assert edges[-1].tolist() == list(range(1025))
+    assert samples[-1, -2:].tolist() == [1022.5, 1023.5]

@@ -8,6 +8,7 @@ import torch
 DROP_INS = [
     "cppcuda_tutorial",
     "depthconv",
+    "nerfacc",
     "pcdet",
     "pcdet.iou3d_nms_utils",
     "pcdet.pointnet2_batch",
@@ -23,6 +24,7 @@ DROP_INS = [
     "spconv.pytorch.utils",
     "spconv.utils",
     "sptr",
+    "tinycudann",
     "torch_cluster",
     "torch_scatter",
 ]

@@ -7,6 +7,7 @@ from attention.rows import ATTENTION_ROWS
 from boxes.rows import BOX_ROWS
 from deform.rows import DEFORM_ROWS
 from depth.rows import DEPTH_ROWS
+from mlp.rows import MLP_ROWS
 from points.rows import POINT_ROWS
 from render.rows import RENDER_ROWS
 from row import Row
@@ -50,7 +51,7 @@ def _grid_row(channels, padding, align_corners):
         wrong=lambda grid, points: [
             ({"grid": grid[..., 0]}, "grid must be [X, Y, Z, F], got [4, 3, 5]"),
             ({"grid": grid[:, :0, :, :1]}, "grid must have at least one cell on each axis, got [4, 0, 5, 1]"),
-            ({"points": points[None]}, "points must be [N, 3], got [1, 37, 3]"),
+            ({"points": points[None, :, :2]}, "points must be [..., 3], got [1, 37, 2]"),
             ({"padding": "reflection"}, 'padding must be "zeros" or "border", got "reflection"'),
         ],
     )
@@ -73,7 +74,18 @@ TABLE = [
     _trilinear_row("trilinear_interpolation", channels=3),
     _grid_row(channels=8, padding="zeros", align_corners=True),
     _grid_row(channels=3, padding="border", align_corners=False),
+    Row(
+        "bilinear_grid",
+        lambda n: {"grid": normal(4, 5, 6), "points": points(2 * n)[:, :2].reshape(n, 2, 2)},
+        geometry=("points",),
+        wrong=lambda grid, points: [
+            ({"grid": grid[None]}, "grid must be [X, Y, F], got [1, 4, 5, 6]"),
+            ({"grid": grid[:, :0]}, "grid must have at least one cell on each axis, got [4, 0, 6]"),
+            ({"points": points[0, 0, 0]}, "points must be [..., 2], got []"),
+        ],
+    ),
     *RENDER_ROWS,
+    *MLP_ROWS,
     *DEPTH_ROWS,
     *DEFORM_ROWS,
     *ATTENTION_ROWS,

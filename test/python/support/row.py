@@ -19,6 +19,15 @@ def changed(tensor, position, value):
     return copy
 
 
+def with_lists(arguments):
+    """As keywords for the operator."""
+    keywords = {}
+    for name, value in arguments.items():
+        base, bracket, _ = name.partition("[")
+        keywords[base] = [*keywords.get(base, []), value] if bracket else value
+    return keywords
+
+
 def uneven_offsets(total, segments):
     """The first segment is empty, and the second long."""
     inner = torch.randint(total // 2, total + 1, (segments - 2,)).sort().values
@@ -37,7 +46,7 @@ def wrong_offsets(offsets, name="offsets"):
 class Row:
     name: str
     # From a number of points to the tensor arguments by name, in float64, int64 or bool on the CPU.
-    # One in int32 must be that.
+    # One in int32 must be that. The members of a list are named like "weights[0]".
     make: Callable[[int], dict[str, torch.Tensor]]
     options: dict[str, object] = field(default_factory=dict)
     variant: str = ""
@@ -82,7 +91,7 @@ class Row:
 
     def positional(self, inputs):
         """Every argument of the schema, in its order."""
-        given = dict(zip(self.names, inputs, strict=True))
+        given = with_lists(dict(zip(self.names, inputs, strict=True)))
         return [given.get(name, default) for name, default in self._defaults.items()]
 
     def visible(self, results):
