@@ -51,7 +51,8 @@ HEADS, HEAD_SIZE, POINTS, DECODER_QUERIES = 8, 32, 4, 900
 def _convolution_rows(
     name: str, setting: str, kind: str, device: torch.device, scale: float
 ) -> Iterator[Row]:
-    from torchvision import ops  # which only this family needs
+    # Only this family needs it.
+    from torchvision import ops  # type: ignore[import-untyped]
 
     layer = LAYERS[name]
     batch, rest = scaled_batch(layer.batch, scale)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from matplotlib import colormaps
 from PIL import Image
-from plyfile import PlyData, PlyElement
+from plyfile import PlyData, PlyElement  # type: ignore[import-untyped]
 from skimage.measure import marching_cubes
 from torch import Tensor, nn
 from torch.nn import functional
@@ -101,7 +101,7 @@ def write_mesh(path: Path, field: Field, scene: Views, side: int) -> None:
 
     in_file = (points.cpu().double() - torch.tensor(scene.shift, dtype=torch.float64)) / scene.scale
     columns = [*in_file.float().numpy().T, *(255 * colors).round().byte().numpy().T]
-    vertices = np.rec.fromarrays(columns, names="x,y,z,red,green,blue")
+    vertices = np.rec.fromarrays(columns, formats="f4,f4,f4,u1,u1,u1", names="x,y,z,red,green,blue")
     triangles = np.ascontiguousarray(faces, np.int32).view([("vertex_indices", np.int32, 3)])[:, 0]
     PlyData([PlyElement.describe(vertices, "vertex"), PlyElement.describe(triangles, "face")]).write(
         str(path)

@@ -134,7 +134,8 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, kWidth <= 4 ? 2 : 1)
       tile.for_each([&](const Fragment<T>& x, int down, int across) { own(down, across)->store(x); });
     };
 
-    tile.load(network.input, first_row, network.rows, network.widths[0]);
+    // A row of zeros could overflow in the network, and then spoil the sums in spite of its zero gradient.
+    tile.template load<true>(network.input, first_row, network.rows, network.widths[0]);
     MYOP_KEEP_LOOP
     for (int layer = 0;; ++layer) {
       stash();

@@ -27,18 +27,21 @@ struct Tile {
     }
   }
 
-  // From an array [rows, columns], with zeros beyond its ends.
+  // From an array [rows, columns], with zeros beyond its ends. kRepeat gives the last row for the rows
+  // beyond.
+  template <bool kRepeat = false>
   __device__ __forceinline__ void load(const void* array, int64_t first_row, int64_t rows, int columns) {
+    if (kRepeat) first_row = std::min(first_row, rows - 1);
     fragments = {};
     width = ceil_div(columns, int{kFragmentSize});
     const T* first = static_cast<const T*>(array) + first_row * columns;
     if (columns % 4 == 0) {
-      for_each_quad(rows - first_row, columns, [&](Quad<T>& quad, int offset, int) {
+      for_each_quad<kRepeat>(rows - first_row, columns, [&](Quad<T>& quad, int offset, int) {
         const auto bits = __ldcs(reinterpret_cast<const Bits<sizeof(quad)>*>(first + offset));
         memcpy(&quad, &bits, sizeof(quad));
       });
     } else {
-      for_each_quad(rows - first_row, columns, [&](Quad<T>& quad, int offset, int count) {
+      for_each_quad<kRepeat>(rows - first_row, columns, [&](Quad<T>& quad, int offset, int count) {
         Bits<sizeof(T)> elements[4]{};
         MYOP_UNROLL
         for (int i = 0; i < 4; ++i) {
@@ -52,11 +55,11 @@ struct Tile {
   __device__ __forceinline__ void store(void* array, int64_t first_row, int64_t rows, int columns) {
     T* first = static_cast<T*>(array) + first_row * columns;
     if (columns % 4 == 0) {
-      for_each_quad(rows - first_row, columns, [&](const Quad<T>& quad, int offset, int) {
+      for_each_quad<false>(rows - first_row, columns, [&](const Quad<T>& quad, int offset, int) {
         *reinterpret_cast<Quad<T>*>(first + offset) = quad;
       });
     } else {
-      for_each_quad(rows - first_row, columns, [&](const Quad<T>& quad, int offset, int count) {
+      for_each_quad<false>(rows - first_row, columns, [&](const Quad<T>& quad, int offset, int count) {
         T elements[4];
         memcpy(elements, &quad, sizeof(quad));
         MYOP_UNROLL
@@ -128,15 +131,17 @@ struct Tile {
   }
 
   // Calls body(quad, its offset, how many columns are left) for those within an array's last rows.
-  template <class Body>
+  template <bool kRepeat, class Body>
   __device__ __forceinline__ void for_each_quad(int64_t rows_left, int columns, const Body& body) {
     const int rows = static_cast<int>(std::clamp<int64_t>(rows_left, 0, int{kRows}));
     for_each([&](Fragment<T>& fragment, int down, int across) {
       const int column = across * kFragmentSize + gemm::fragment_column();
       MYOP_UNROLL
       for (int half = 0; half < 2; ++half) {
-        const int row = down * kFragmentSize + gemm::fragment_row(half);
-        if (row < rows && column < columns) body(fragment[half], row * columns + column, columns - column);
+        const int wanted = down * kFragmentSize + gemm::fragment_row(half);
+        const int row = kRepeat ? min(wanted, rows - 1) : wanted;
+        if ((kRepeat || row < rows) && column < columns)
+          body(fragment[half], row * columns + column, columns - column);
       }
     });
   }

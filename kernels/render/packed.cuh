@@ -170,34 +170,35 @@ class Step {
   }
 
   // For each sample, the state that it meets. That is `initial` at a ray's head, and each sample turns it
-  // into state * factor + term.
+  // into state * (1 - alpha) + term. It is float64, since 1 - alpha would round alike all along a thin ray.
   template <class A>
-  __device__ Quad<A> recurrence(A initial, const Quad<A>& factors, const Quad<A>& terms, A& carry) const {
+  __device__ Quad<A> attenuated(double initial, const Quad<A>& alphas, const Quad<A>& terms,
+                                double& carry) const {
     // The same for several samples together. Heads select, since a factor of 0 would pass a NaN on.
-    A factor = 1;
-    A term = 0;
+    double factor = 1;
+    double term = 0;
     MYOP_UNROLL
     for (int k = 0; k < kPerLane; ++k) {
-      factor *= factors[k];
-      term = (is_head(k) ? initial : term) * factors[k] + terms[k];
+      factor *= 1.0 - alphas[k];
+      term = (is_head(k) ? initial : term) * (1.0 - alphas[k]) + terms[k];
     }
     MYOP_UNROLL
     for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const A earlier_factor = __shfl_up_sync(kFullMask, factor, distance);
-      const A earlier_term = __shfl_up_sync(kFullMask, term, distance);
+      const double earlier_factor = __shfl_up_sync(kFullMask, factor, distance);
+      const double earlier_term = __shfl_up_sync(kFullMask, term, distance);
       if (distance > reach_) continue;
       term += earlier_term * factor;
       factor *= earlier_factor;
     }
     const bool continues = with_heads_ << (kWarpSize - 1 - lane_) == 0;
-    const A through_lane = continues ? carry * factor + term : term;
-    A state = from_previous_lane(through_lane, carry);
+    double state = from_previous_lane(continues ? carry * factor + term : term, carry);
     carry = __shfl_sync(kFullMask, carry, 0);
     Quad<A> states;
     MYOP_UNROLL
     for (int k = 0; k < kPerLane; ++k) {
-      states[k] = is_head(k) ? initial : state;
-      state = states[k] * factors[k] + terms[k];
+      state = is_head(k) ? initial : state;
+      states[k] = static_cast<A>(state);
+      state = state * (1.0 - alphas[k]) + terms[k];
     }
     return states;
   }

@@ -11,11 +11,6 @@ __device__ const char kBadSumOffsets[] =
     "myop::accumulate_rays: offsets must rise from 0 to the number of samples and never fall";
 
 template <class A>
-__device__ __forceinline__ Quad<A> passed_by(const Quad<A>& alphas) {
-  return {1 - alphas[0], 1 - alphas[1], 1 - alphas[2], 1 - alphas[3]};
-}
-
-template <class A>
 __device__ __forceinline__ Quad<A> products(const Quad<A>& a, const Quad<A>& b) {
   return {a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]};
 }
@@ -24,22 +19,22 @@ template <class A>
 __global__ void __launch_bounds__(kPackedThreads, kMinBlocks<A, 8>)
     alpha_weights_kernel(PackedRays<A> packed, const A* all_alphas, AlphaWeights<A> out, int rays_per_warp) {
   const RayGroup group(packed, rays_per_warp, kBadAlphaOffsets);
-  A carry = 0;
+  double carry = 0;
   for_each_step<false>(group, [&](Step<false>& step) {
     const Quad<A> alphas = step.load(all_alphas);
     step.find_heads();
-    const Quad<A> transmittance = step.recurrence(A{1}, passed_by(alphas), Quad<A>{}, carry);
+    const Quad<A> transmittance = step.attenuated(1, alphas, Quad<A>{}, carry);
     step.store(out.transmittance, transmittance);
     step.store(out.weights, products(transmittance, alphas));
   });
 }
 
 template <class A>
-__global__ void __launch_bounds__(kPackedThreads, kMinBlocks<A, 8>)
+__global__ void __launch_bounds__(kPackedThreads, kMinBlocks<A, 7>)
     alpha_weights_backward_kernel(PackedRays<A> packed, const A* all_alphas, const A* all_transmittance,
                                   AlphaWeights<const A> grads, A* grad_alphas, int rays_per_warp) {
   const RayGroup group(packed, rays_per_warp, kBadAlphaOffsets);
-  A carry = 0;
+  double carry = 0;
   for_each_step<true>(group, [&](Step<true>& step) {
     const Quad<A> alphas = step.load(all_alphas);
     const Quad<A> transmittance = step.load(all_transmittance);
@@ -47,7 +42,7 @@ __global__ void __launch_bounds__(kPackedThreads, kMinBlocks<A, 8>)
     Quad<A> terms = grads.transmittance == nullptr ? Quad<A>{} : step.load(grads.transmittance);
     step.find_heads();
     add_scaled(terms, A{1}, products(alphas, grad_weights));
-    add_scaled(grad_weights, A{-1}, step.recurrence(A{0}, passed_by(alphas), terms, carry));
+    add_scaled(grad_weights, A{-1}, step.attenuated(0, alphas, terms, carry));
     step.store(grad_alphas, products(transmittance, grad_weights));
   });
 }

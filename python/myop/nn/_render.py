@@ -132,7 +132,7 @@ class HashGrid(_InBox):
         }
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         # The keys stay as they were released. A state that has lost its metadata loads unchecked.
         getattr(destination, "_metadata", {}).get(prefix[:-1], {})["settings"] = self._settings()
 

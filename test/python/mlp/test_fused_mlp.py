@@ -106,6 +106,11 @@ def test_a_block_sums_many_tiles_in_float32(device, dtype, widths):
         assert (ours.cpu() - theirs).norm() <= (2e-3 if dtype == torch.float16 else 1e-5) * theirs.norm()
 
 
+def test_a_network_that_would_overflow_on_zeros_has_finite_gradients(device):
+    inputs = [-torch.ones(1, 16), torch.ones(64, 16), torch.full((1, 64), 0.3)]
+    assert_matches([t.to(device, torch.float16) for t in inputs], "softplus", "exp")
+
+
 @pytest.mark.parametrize("value", [math.nan, math.inf, 3e38])
 @pytest.mark.parametrize("activation", ["relu", "softplus"])
 def test_a_wild_row_spoils_no_other(device, value, activation):

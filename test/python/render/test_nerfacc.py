@@ -144,9 +144,11 @@ def test_rendering_is_volume_render_packed_or_not(device):
     )
 
 
-def test_samples_out_of_order_are_refused():
+def test_samples_out_of_order_are_summed_but_not_weighed():
+    weights, rays = torch.tensor([1.0, 2, 4]), torch.tensor([1, 0, 1])
+    assert nerfacc.accumulate_along_rays(weights, weights[:, None], rays, 2).tolist() == [[4], [17]]
     with pytest.raises(RuntimeError, match="ray_indices must be sorted"):
-        nerfacc.accumulate_along_rays(torch.ones(3), None, torch.tensor([0, 1, 0]), 2)
+        nerfacc.render_weight_from_alpha(torch.ones(3), None, rays, 2)
     with pytest.raises(RuntimeError, match="each ray must start where the last one ends"):
         nerfacc.render_weight_from_alpha(torch.ones(3), torch.tensor([[1, 2], [0, 1]]))
 

@@ -99,6 +99,29 @@ def test_a_composite_aligns_a_grid_and_pads_what_precedes_it(device):
     assert torch.equal(module(x), torch.cat([2 * x[:, :3], torch.ones_like(x[:, :1]), alone(x[:, 3:])], 1))
 
 
+def test_an_optimizer_may_step_between_the_passes(device):
+    module, x = field(device), torch.rand(20, 3, device=device)
+    first, second = module(x).sum(), module(x).sum()
+    (expected,) = torch.autograd.grad(first, module.params)
+    with torch.no_grad():
+        module.params *= 2
+    assert relative_error(torch.autograd.grad(second, module.params)[0], expected) < 1e-3
+
+
+@pytest.mark.parametrize("to_x", [False, True])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_empty_params_have_a_gradient(device, to_x, create_graph):
+    module = tcnn.Encoding(3, {"otype": "Identity"}, dtype=torch.float32).to(device)
+    x = torch.rand(5, 3, device=device, requires_grad=to_x)
+    out = module(x)
+    assert out.data_ptr() != x.data_ptr()
+    assert torch.autograd.grad(out.sum(), module.params, create_graph=create_graph)[0].shape == (0,)
+
+
+def test_a_dense_grid_has_the_originals_size():
+    assert len(tcnn.Encoding(2, {"otype": "DenseGrid", "n_levels": 12}).params) == 2 * 166_384
+
+
 def test_the_seed_alone_decides_the_start():
     first, again, other = (tcnn.NetworkWithInputEncoding(3, 3, GRID, MLP, seed).params for seed in (1, 1, 2))
     assert torch.equal(first, again)

@@ -56,6 +56,13 @@ def test_a_wild_alpha_stays_on_its_ray(device, value):
     assert not found[1][101:307].isfinite().any()
 
 
+def test_a_long_thin_ray_does_not_drift(device):
+    alphas = torch.full([10**6], 1e-6, device=device)
+    assert myop.alpha_weights(alphas, offsets_of([10**6], device))[1][-1].item() == pytest.approx(
+        1 / math.e, rel=1e-5
+    )
+
+
 def test_alphas_weigh_as_their_densities_do(device):
     offsets, starts = offsets_of([40, 0, 200], device), torch.arange(240.0, device=device)
     sigmas = torch.rand_like(starts) / 20

@@ -49,6 +49,8 @@ def _march(
     cone_angle: float,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """:func:`myop.march_rays`, but with the steps counted from ``near`` and not from the box."""
+    if step <= 0:
+        raise NotImplementedError("myop's drop-in for nerfacc needs a positive step size")
     enters, leaves = myop.ray_aabb(rays_o, rays_d, aabbs[-1])
     start = near + ((enters - near) / step).floor().clamp(min=0) * step
     # That may lie just outside the box, so the grid gets an empty cascade around it.

@@ -123,9 +123,12 @@ def accumulate_along_rays(
     ray_indices: Tensor | None = None,
     n_rays: int | None = None,
 ) -> Tensor:
-    """Each ray's sum of weights times values, or of the weights alone."""
+    """Each ray's sum of weights times values, or of the weights alone. The samples may be in any order."""
     if ray_indices is not None and n_rays is None:
         raise ValueError("ray_indices needs n_rays")
+    if ray_indices is not None and (ray_indices[:-1] > ray_indices[1:]).any():
+        ray_indices, order = ray_indices.sort(stable=True)
+        weights, values = weights[order], None if values is None else values[order]
     sums = _accumulate(weights, values, offsets_of(weights, None, ray_indices, n_rays))
     return sums[0] if ray_indices is None and weights.dim() == 1 else sums
 

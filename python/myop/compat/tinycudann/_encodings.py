@@ -11,6 +11,7 @@ from torch.nn import functional
 import myop
 from myop._hash_layout import table_rows
 from myop.compat.tinycudann._config import Config, choice, expect
+from myop.reference._interpolate import _float32
 
 _DENSE = 31  # a log2_table_size under which no level is hashed
 
@@ -49,7 +50,10 @@ class Grid(Encoder):
         total = config.get("n_features", config.get("n_grid_features"))
         levels = int(config.get("n_levels", 16)) if total is None else int(total) // features
         base = int(config.get("base_resolution", 16))
-        usual_scale = (256 / base) ** (1 / max(levels - 1, 1)) if dense else 2
+        # In float32, as there: its last bit can change the size of the table.
+        usual_scale = (
+            math.exp(_float32(_float32(math.log(_float32(256 / base))) / max(levels - 1, 1))) if dense else 2
+        )
         log2_size = _DENSE if dense else int(config.get("log2_hashmap_size", 19))
         self.layout = (levels, log2_size, base, float(config.get("per_level_scale", usual_scale)))
         self.shape = (table_rows(self.layout, dims), features)

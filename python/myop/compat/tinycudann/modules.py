@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import BackwardCFunction
 
 from myop import _library
 from myop._hash_layout import warn_of_unhashed_levels
@@ -28,29 +27,33 @@ class _LossScaled(torch.autograd.Function):
     """Gradients cross a float16 module multiplied by its loss scale, so that small ones do not underflow."""
 
     @staticmethod
-    def forward(context: BackwardCFunction, module: "Module", x: Tensor, params: Tensor) -> Tensor:
+    def forward(context: Any, module: "Module", x: Tensor, params: Tensor) -> Tensor:  # noqa: ANN401
         _, to_x, to_params = context.needs_input_grad
-        parts = module._split(params.detach().to(module.dtype))
-        leaves = [x.detach().requires_grad_(to_x), *(part.requires_grad_(to_params) for part in parts)]
+        lowered = params.detach().to(module.dtype)
+        parts = [part.detach().requires_grad_(to_params) for part in module._split(lowered)]
+        leaf = x.detach().requires_grad_(to_x)
         with torch.enable_grad():
-            out = module._evaluate(leaves[0], leaves[1:], module.dtype)
-        context.module = module
+            out = module._evaluate(leaf, parts, module.dtype)
+        # Only the copy's values are used, so an optimizer may step before the backward pass.
+        context.module, context.params = module, params
         # So the inner graph lives exactly as long as the outer one.
-        context.save_for_backward(x, params, out, *leaves)
+        context.save_for_backward(x, lowered, out, leaf, *parts)
         return out.detach()
 
     @staticmethod
-    def backward(context: BackwardCFunction, grad: Tensor) -> tuple[None, Tensor | None, Tensor | None]:
-        module = context.module
-        x, params, out, *leaves = context.saved_tensors
+    def backward(context: Any, grad: Tensor) -> tuple[None, Tensor | None, Tensor | None]:  # noqa: ANN401
+        module, params = context.module, context.params
+        x, lowered, out, *leaves = context.saved_tensors
         _, to_x, to_params = context.needs_input_grad
+        if not out.requires_grad:  # an encoding whose params are empty
+            return None, None, torch.zeros_like(params)
         if torch.is_grad_enabled():
             # Terms of second order would meet the scale unevenly. float32 needs none.
             x = x.view_as(x)  # or the gradient to params would include what reaches them through x
-            params = params.view_as(params)
-            out = module._evaluate(x, module._split(params.float()), torch.float32)
-            wanted = [tensor for tensor, needed in ((x, to_x), (params, to_params)) if needed]
-            found = torch.autograd.grad(out, wanted, grad.float(), create_graph=True)
+            values = lowered.float() + (params - params.detach())
+            out = module._evaluate(x, module._split(values), torch.float32)
+            wanted = [tensor for tensor, needed in ((x, to_x), (values, to_params)) if needed]
+            found = torch.autograd.grad(out, wanted, grad.float(), create_graph=True, materialize_grads=True)
             return None, found[0] if to_x else None, found[-1] if to_params else None
 
         wanted = [leaf for leaf in leaves if leaf.requires_grad]
@@ -75,7 +78,7 @@ class Module(nn.Module):
         self.n_input_dims = n_input_dims
         self.n_output_dims = encoder.width if network is None else network.outputs
         self.seed, self.dtype = seed, dtype
-        self.loss_scale = 128.0 if dtype == torch.float16 else 1.0
+        self.loss_scale = 128.0 if dtype == torch.float16 and (network or encoder.grids()) else 1.0
         self._encoder, self._network = encoder, network
         matrices = [] if network is None else network.shapes
         self._shapes = [*matrices, *(grid.shape for grid in encoder.grids())]
@@ -94,10 +97,10 @@ class Module(nn.Module):
             raise ValueError(f"the input must be [N, {self.n_input_dims}], got {list(x.shape)}")
         is_ready = x.dtype == self.dtype and isinstance(self._encoder, Identity)
         x = x.to(self.params.device, None if is_ready else torch.float32)
-        # Where nothing is summed in float16, there is nothing to underflow.
-        if self.loss_scale == 1 or not self._shapes or not torch.is_grad_enabled():
+        # Even empty params join the graph, as DistributedDataParallel expects.
+        if (self.loss_scale == 1 and self._shapes) or not torch.is_grad_enabled():
             return self._evaluate(x, self._split(self.params.to(self.dtype)), self.dtype)
-        return _LossScaled.apply(self, x, self.params)
+        return _LossScaled.apply(self, x, self.params)  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
         return f"n_input_dims={self.n_input_dims}, n_output_dims={self.n_output_dims}, dtype={self.dtype}"
@@ -110,7 +113,8 @@ class Module(nn.Module):
 
     def _evaluate(self, x: Tensor, parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
         if self._network is None:
-            return self._encoder.encode(x, iter(parts), dtype, 0)
+            encoded = self._encoder.encode(x, iter(parts), dtype, 0)
+            return x.clone() if encoded is x else encoded
         layers = len(self._network.shapes)
         encoded = self._encoder.encode(x, iter(parts[layers:]), dtype, self._network.padding)
         with torch.autocast(x.device.type, enabled=False):

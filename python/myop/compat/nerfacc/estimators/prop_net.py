@@ -71,7 +71,7 @@ class PropNetEstimator(AbstractEstimator):
             self.prop_cache += [*found, (edges, None)]
         return _intervals_in_t(edges.vals, near_plane, far_plane, sampling_type)
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def compute_loss(self, trans: Tensor, loss_scaler: float = 1.0) -> Tensor:
         """By how much the final weights exceed what each proposal allows them."""
         loss = torch.zeros((), device=self.device)
