@@ -67,6 +67,7 @@ def _field_rows(rays: int, device: torch.device) -> Iterator[Row]:
         {"torch.compile": compiled(plain)},
         [torch.randn_like(field.params) / 8],
         grad_scale=2**-7,
+        tolerance=3e-2,  # the baseline rounds positions, which turns some units on or off
     )
 
 

@@ -80,6 +80,7 @@ def both_steps(
     limit: Function | None = None,
     expected: Function | None = None,
     grad_scale: float = 1,
+    tolerance: float = 2e-3,
 ) -> Iterator[Row]:
     """A row for the forward pass, and one with every gradient, for functions that may use TF32."""
     grad = grad_scale * torch.randn_like(ours(*inputs))
@@ -96,7 +97,7 @@ def both_steps(
             {name: step_of(function, passes) for name, function in theirs.items()},
             passes * one_pass,
             expected=None if expected is None else step_of(expected, passes),
-            tolerance=2e-3,
+            tolerance=tolerance,
             limit=None if limit is None else step_of(limit, passes),
         )
 

@@ -14,6 +14,7 @@ from support.views import Views
 HIDDEN = 64
 CODE = 15  # what the first network tells the second
 DEGREE = 3  # of the harmonics
+NEAR = 0.15  # of the cameras' usual distance from the subject
 MIN_LIGHT = 1e-4  # samples that less reaches are dropped
 MIN_ALPHA = 0.01  # of a step through an occupied cell
 
@@ -35,7 +36,7 @@ class Settings:
             scene.aabb_scale,
             finest=round(min(max(3 * pixels_per_unit, 32), 2048)) * scene.aabb_scale,
             step=min(max(0.5 / pixels_per_unit, 3**0.5 / 1024), 1 / 64),
-            near=0.15 * distance,
+            near=NEAR * distance,
         )
 
 
@@ -134,6 +135,12 @@ class Field(nn.Module):
         offsets = torch.searchsorted(lit, offsets)
 
         sigmas, colors = self.density_and_color(points, directions.index_select(0, ray_ids))
+        if sigmas.requires_grad:
+            # Rays crowd together near a camera, where they would otherwise grow floaters (Philip and
+            # Deschaintre 2023).
+            damping = (t_starts * (NEAR / settings.near)).square_().clamp_(max=1)
+            sigmas.register_hook(damping.mul)
+            colors.register_hook(damping[:, None].mul)
         color, opacity, depth, lit_weights = myop.volume_render(sigmas, colors, t_starts, t_ends, offsets)
         distortion = myop.distortion_loss(lit_weights, t_starts.log(), t_ends.log(), offsets)
         return Rendering(color, opacity, depth, distortion, len(weights), len(lit))

@@ -8,18 +8,37 @@ namespace myop::kernels::mlp {
 
 using gemm::Quad;
 
-// `values` where `gate` is positive or NaN, and otherwise zeros: ReLU, and its derivative.
+template <class T>
+using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
+
+// Rounds to T, and raises to `minimum`. With 0 that is ReLU, and with -inf nothing. A NaN stays.
+template <class T>
+__device__ __forceinline__ Quad<T> narrow_at_least(const Quad<float>& sums, float minimum) {
+  Quad<T> values = gemm::narrow<T>(sums);
+  if constexpr (std::is_same_v<T, float>) {
+    MYOP_UNROLL
+    for (float& value : values.values) value = value < minimum ? minimum : value;
+  } else {
+    Pair<T> pairs[2];
+    memcpy(pairs, &values, sizeof(values));
+    MYOP_UNROLL
+    for (Pair<T>& pair : pairs) pair = __hmax2_nan(pair, Pair<T>(cast<T>(minimum), cast<T>(minimum)));
+    memcpy(&values, pairs, sizeof(values));
+  }
+  return values;
+}
+
+// `values` where `gate` is positive or NaN, and otherwise zeros: the derivative of ReLU.
 template <class T>
 __device__ __forceinline__ Quad<T> gated(Quad<T> values, const Quad<T>& gate) {
   if constexpr (std::is_same_v<T, float>) {
     MYOP_UNROLL
     for (int i = 0; i < 4; ++i) values[i] = gate[i] <= 0 ? 0 : values[i];
   } else {
-    using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
-    Pair pairs[2];
+    Pair<T> pairs[2];
     memcpy(pairs, &gate, sizeof(gate));
     MYOP_UNROLL
-    for (int i = 0; i < 2; ++i) values.words[i] &= __hgtu2_mask(pairs[i], Pair{});
+    for (int i = 0; i < 2; ++i) values.words[i] &= __hgtu2_mask(pairs[i], Pair<T>{});
   }
   return values;
 }

@@ -114,7 +114,7 @@ struct BackwardArgs {
 
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kMaxWarps* kWarpSize, kWidth <= 4 ? 2 : 1)
-    backward_kernel(const __grid_constant__ Network network, const BackwardArgs<T> args) {
+    backward_kernel(const __grid_constant__ PaddedNetwork network, const BackwardArgs<T> args) {
   constexpr int kDown = kHeight<T, kWidth>;
   const int height = blockDim.x / kWarpSize * kDown;
   const int64_t block_rows = height * kFragmentSize;
@@ -136,23 +136,24 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, kWidth <= 4 ? 2 : 1)
 
     // A row of zeros could overflow in the network, and then spoil the sums in spite of its zero gradient.
     tile.template load<true>(network.input, first_row, network.rows, network.widths[0]);
+    tile.prefetch(network.input, first_row + gridDim.x * block_rows, network.rows, network.widths[0]);
+    tile.prefetch(args.grad, first_row + gridDim.x * block_rows, network.rows, network.widths[last + 1]);
     MYOP_KEEP_LOOP
     for (int layer = 0;; ++layer) {
       stash();
       if (layer > last) break;
       const StoredFragment<T>* weights = args.weights + first_weight * kWarpSize;
       shared += tile.width * height;
-      first_weight += fragments_of(network, layer);
+      first_weight += network.fragments_of(layer);
       if (layer == last && network.output_activation == Activation::kNone) break;
-      tile.multiply(weights, fragments_across(network, layer + 1));
-      tile.activate(network.activation(layer));
+      tile.apply(weights, network.across[layer + 1], network.activation(layer));
     }
 
     tile.load(args.grad, first_row, network.rows, network.widths[last + 1]);
     MYOP_KEEP_LOOP
     for (int layer = last; layer >= 0; --layer) {
-      const int inputs = fragments_across(network, layer);
-      first_weight -= fragments_of(network, layer);
+      const int inputs = network.across[layer];
+      first_weight -= network.fragments_of(layer);
       tile.activation_backward(network.activation(layer),
                                [&](int down, int across) { return own(down, across)->load(); });
       if (args.partials != nullptr) {
@@ -165,7 +166,8 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, kWidth <= 4 ? 2 : 1)
       }
       shared -= inputs * height;
       if (layer == 0 && args.grad_input == nullptr) break;
-      tile.multiply(args.weights + (args.weight_fragments + first_weight) * kWarpSize, inputs);
+      tile.apply(args.weights + (args.weight_fragments + first_weight) * kWarpSize, inputs,
+                 Activation::kNone);
     }
     if (args.grad_input != nullptr) tile.store(args.grad_input, first_row, network.rows, network.widths[0]);
     __syncthreads();
@@ -177,7 +179,7 @@ constexpr int kSumWarps = 16;
 // A block for each half of a fragment.
 template <class T>
 __global__ void __launch_bounds__(kSumWarps* kWarpSize)
-    sum_partials_kernel(const __grid_constant__ Network network, const Partial* partials, int count,
+    sum_partials_kernel(const __grid_constant__ PaddedNetwork network, const Partial* partials, int count,
                         const __grid_constant__ Gradients out) {
   __shared__ Quad<float> sums[kSumWarps][kWarpSize];
   const int half = blockIdx.y;
@@ -200,9 +202,8 @@ __global__ void __launch_bounds__(kSumWarps* kWarpSize)
 }
 
 template <class T, int kWidth>
-int shared_bytes_per_warp(const Network& network) {
-  int across = 0;
-  for (int layer = 0; layer <= network.layers; ++layer) across += fragments_across(network, layer);
+int shared_bytes_per_warp(const PaddedNetwork& network) {
+  const int across = std::reduce(network.across.begin(), network.across.end());
   return across * kHeight<T, kWidth> * static_cast<int>(sizeof(SharedFragment<T>));
 }
 
@@ -211,27 +212,25 @@ int shared_bytes_per_warp(const Network& network) {
 bool backward_fits(Cuda, const Network& network) {
   bool fits = false;
   dispatch_tile(network, [&]<class T, int kWidth>() {
-    fits = kMinWarps * shared_bytes_per_warp<T, kWidth>(network) <= shared_memory_limit();
+    fits = kMinWarps * shared_bytes_per_warp<T, kWidth>(PaddedNetwork(network)) <= shared_memory_limit();
   });
   return fits;
 }
 
 template <>
-void backward(Cuda cuda, const Network& network, const void* grad, const Gradients& out) {
+void backward(Cuda cuda, const Network& given, const void* grad, const Gradients& out) {
+  const PaddedNetwork network(given);
   dispatch_tile(network, [&]<class T, int kWidth>() {
     const auto kernel = backward_kernel<T, kWidth>;
     const int limit = shared_memory_limit();
     const int per_warp = shared_bytes_per_warp<T, kWidth>(network);
     const int warps = kMaxWarps * per_warp <= limit ? kMaxWarps : kMinWarps;
     allow_shared_memory(kernel, limit);
-    int resident = 1;
-    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, warps * kWarpSize,
-                                                        warps * per_warp));
     const int blocks =
-        static_cast<int>(std::min(ceil_div<int64_t>(network.rows, warps * kHeight<T, kWidth> * kFragmentSize),
-                                  resident * multiprocessors()));
+        persistent_blocks(kernel, ceil_div<int64_t>(network.rows, warps * kHeight<T, kWidth> * kFragmentSize),
+                          warps * kWarpSize, warps * per_warp);
 
-    const int fragments = weight_fragments(network);
+    const int fragments = network.weight_fragments();
     Partial* partials =
         out.weights[0] == nullptr ? nullptr : cuda.workspace.take<Partial>(blocks * fragments);
     const BackwardArgs<T> args{pack_weights<T>(cuda, network, /*with_transposes=*/true), fragments, grad,

@@ -21,9 +21,9 @@ struct Tile {
   __device__ __forceinline__ void for_each(const Body& body) {
     MYOP_UNROLL
     for (int across = 0; across < kWidth; ++across) {
-      if (across >= width) break;
       MYOP_UNROLL
       for (int down = 0; down < kHeight; ++down) body(fragments[across][down], down, across);
+      if (ends_at(across + 1, width)) break;
     }
   }
 
@@ -33,7 +33,7 @@ struct Tile {
   __device__ __forceinline__ void load(const void* array, int64_t first_row, int64_t rows, int columns) {
     if (kRepeat) first_row = std::min(first_row, rows - 1);
     fragments = {};
-    width = ceil_div(columns, int{kFragmentSize});
+    width = fragments_for(columns);
     const T* first = static_cast<const T*>(array) + first_row * columns;
     if (columns % 4 == 0) {
       for_each_quad<kRepeat>(rows - first_row, columns, [&](Quad<T>& quad, int offset, int) {
@@ -70,40 +70,33 @@ struct Tile {
     }
   }
 
-  // Becomes its product with the transpose of `weights`, which are [outputs, width] fragments.
-  __device__ __forceinline__ void multiply(const StoredFragment<T>* __restrict__ weights, int outputs) {
-    const auto inputs = fragments;
-    weights += lane_id();
-    MYOP_UNROLL
-    for (int output = 0; output < kWidth; ++output) {
-      if (output >= outputs) break;
-      std::array<Fragment<float>, kHeight> sums{};
-      // Two at a time, so that their loads overlap.
-      MYOP_UNROLL
-      for (int input = 0; input < kWidth; input += 2) {
-        if (input >= width) break;
-        const bool both = input + 1 < width;
-        const StoredFragment<T> first = weights[input * kWarpSize];
-        const StoredFragment<T> second = weights[(both ? input + 1 : input) * kWarpSize];
-        add_products(sums, inputs[input], first.fragment);
-        if (both) add_products(sums, inputs[input + 1], second.fragment);
-      }
-      weights += width * kWarpSize;
-      MYOP_UNROLL
-      for (int down = 0; down < kHeight; ++down)
-        fragments[output][down] = {gemm::narrow<T>(sums[down][0]), gemm::narrow<T>(sums[down][1])};
-    }
-    width = outputs;
+  // Starts to bring rows of an array into the L2 cache. A warp would otherwise wait for memory once in a
+  // tile, with too few others to fill the time.
+  __device__ __forceinline__ static void prefetch(const void* array, int64_t first_row, int64_t rows,
+                                                  int columns) {
+    constexpr int kLine = 128 / sizeof(T);
+    if (first_row + kRows > rows) return;
+    const T* first = static_cast<const T*>(array) + first_row * columns;
+    MYOP_KEEP_LOOP
+    for (int i = lane_id() * kLine; i < kRows * columns; i += kWarpSize * kLine) ptx::prefetch_l2(first + i);
   }
 
-  __device__ __forceinline__ void activate(Activation activation) {
-    if (activation == Activation::kRelu) {
-      for_each([](Fragment<T>& x, int, int) { x = {gated(x[0], x[0]), gated(x[1], x[1])}; });
-    } else if (activation != Activation::kNone) {
-      for_each([&](Fragment<T>& x, int, int) {
-        x = {smooth_activation(activation, x[0]), smooth_activation(activation, x[1])};
-      });
+  // Becomes the activation of its product with the transpose of `weights`, which are [outputs, width]
+  // fragments.
+  __device__ __forceinline__ void apply(const StoredFragment<T>* weights, int outputs,
+                                        Activation activation) {
+    const float minimum = activation == Activation::kRelu ? 0 : -INFINITY;
+    // No load moves ahead of a branch, so the largest layers get a copy that has none.
+    if (sizeof(T) == 2 && kWidth == kMaxAcross && width == kWidth && outputs == kWidth) {
+      multiply<kWidth>(weights + lane_id(), kWidth, minimum);
+    } else {
+      multiply<kWidth>(weights + lane_id(), outputs, minimum);
     }
+    width = outputs;
+    if (activation == Activation::kRelu || activation == Activation::kNone) return;
+    for_each([&](Fragment<T>& x, int, int) {
+      x = {smooth_activation(activation, x[0]), smooth_activation(activation, x[1])};
+    });
   }
 
   // From the gradient to an activation's results, which result_at(down, across) gives, to that to its inputs.
@@ -123,11 +116,35 @@ struct Tile {
   }
 
  private:
-  __device__ __forceinline__ static void add_products(std::array<Fragment<float>, kHeight>& sums,
-                                                      const std::array<Fragment<T>, kHeight>& inputs,
-                                                      const Fragment<T>& weights) {
+  template <int kInputs>
+  __device__ __forceinline__ void multiply(const StoredFragment<T>* __restrict__ weights, int outputs,
+                                           float minimum) {
+    if constexpr (kInputs > 1) {
+      if (width < kInputs) return multiply<kInputs / 2>(weights, outputs, minimum);
+    }
+    const auto inputs = fragments;
     MYOP_UNROLL
-    for (int down = 0; down < kHeight; ++down) gemm::multiply_add(sums[down], inputs[down], weights);
+    for (int output = 0; output < kWidth; ++output) {
+      std::array<Fragment<float>, kHeight> sums{};
+      MYOP_UNROLL
+      for (int input = 0; input < kInputs; ++input) {
+        const StoredFragment<T> weight = weights[(output * kInputs + input) * kWarpSize];
+        MYOP_UNROLL
+        for (int down = 0; down < kHeight; ++down)
+          gemm::multiply_add(sums[down], inputs[input][down], weight.fragment);
+      }
+      MYOP_UNROLL
+      for (int down = 0; down < kHeight; ++down) {
+        fragments[output][down] = {narrow_at_least<T>(sums[down][0], minimum),
+                                   narrow_at_least<T>(sums[down][1], minimum)};
+      }
+      if (ends_at(output + 1, outputs)) break;
+    }
+  }
+
+  // Only a power of two needs the comparison.
+  __device__ __forceinline__ static bool ends_at(int count, int end) {
+    return (count & (count - 1)) == 0 && count == end;
   }
 
   // Calls body(quad, its offset, how many columns are left) for those within an array's last rows.
@@ -150,15 +167,14 @@ struct Tile {
 // Calls `body`, a lambda of the form []<class T, int kWidth>() {...}, with a width that holds every layer.
 template <class Body>
 void dispatch_tile(const Network& network, const Body& body) {
-  constexpr int kWide = kMaxLayerWidth / kFragmentSize;
   const int widest = *std::max_element(network.widths.begin(), network.widths.begin() + network.layers + 1);
   dispatch_floating(network.dtype, [&]<class T>() {
     if constexpr (std::is_same_v<T, double>) {
       throw std::logic_error("myop: the fused MLP has no CUDA kernel for float64");
     } else if (widest > kMaxLayerWidth / 2) {
-      body.template operator()<T, kWide>();
+      body.template operator()<T, kMaxAcross>();
     } else {
-      body.template operator()<T, kWide / 2>();
+      body.template operator()<T, kMaxAcross / 2>();
     }
   });
 }

@@ -2,6 +2,8 @@
 // coalesced load, and they stay in the L1 cache.
 #pragma once
 
+#include <numeric>
+
 #include "kernels/common/cuda/warp.cuh"
 #include "kernels/gemm/fragment.cuh"
 #include "kernels/mlp/mlp.h"
@@ -17,20 +19,26 @@ struct alignas(16) StoredFragment {
   Fragment<T> fragment;
 };
 
-// How many fragments span the input of a layer. That of the one after the last is the result.
-MYOP_INLINE int fragments_across(const Network& network, int layer) {
-  return ceil_div(network.widths[layer], int{kFragmentSize});
+// How many fragments span a row: a power of two, so that a few unrolled loops serve every width.
+MYOP_INLINE int fragments_for(int columns) {
+  return columns <= 16 ? 1 : columns <= 32 ? 2 : columns <= 64 ? 4 : 8;
 }
 
-MYOP_INLINE int fragments_of(const Network& network, int layer) {
-  return fragments_across(network, layer) * fragments_across(network, layer + 1);
-}
+constexpr int kMaxAcross = kMaxLayerWidth / kFragmentSize;
+static_assert(kMaxAcross == 8);
 
-inline int weight_fragments(const Network& network) {
-  int count = 0;
-  for (int layer = 0; layer < network.layers; ++layer) count += fragments_of(network, layer);
-  return count;
-}
+// A network with that count for each of its widths.
+struct PaddedNetwork : Network {
+  std::array<int, kMaxLayers + 1> across{};
+
+  explicit PaddedNetwork(const Network& network) : Network(network) {
+    std::transform(widths.begin(), widths.begin() + layers + 1, across.begin(), fragments_for);
+  }
+  MYOP_INLINE int fragments_of(int layer) const { return across[layer] * across[layer + 1]; }
+  int weight_fragments() const {
+    return std::inner_product(across.begin(), across.begin() + layers, across.begin() + 1, 0);
+  }
+};
 
 // Where one of a lane's two quads lies, given the number of its fragment among all the layers'.
 struct WeightPlace {
@@ -38,16 +46,17 @@ struct WeightPlace {
   int row;
   int column;
 
-  __device__ WeightPlace(const Network& network, int fragment, int half, bool transposed) {
-    for (; fragment >= fragments_of(network, layer); ++layer) fragment -= fragments_of(network, layer);
-    const int across = fragments_across(network, transposed ? layer + 1 : layer);
+  __device__ WeightPlace(const PaddedNetwork& network, int fragment, int half, bool transposed) {
+    for (; fragment >= network.fragments_of(layer); ++layer) fragment -= network.fragments_of(layer);
+    const int across = network.across[transposed ? layer + 1 : layer];
     row = fragment / across * kFragmentSize + gemm::fragment_row(half);
     column = fragment % across * kFragmentSize + gemm::fragment_column();
   }
 };
 
 template <class T>
-__global__ void pack_weights_kernel(const __grid_constant__ Network network, StoredFragment<T>* packed) {
+__global__ void pack_weights_kernel(const __grid_constant__ PaddedNetwork network,
+                                    StoredFragment<T>* packed) {
   const bool transposed = blockIdx.y != 0;
   const int half = warp_id();
   const WeightPlace place(network, blockIdx.x, half, transposed);
@@ -67,8 +76,8 @@ __global__ void pack_weights_kernel(const __grid_constant__ Network network, Sto
 
 // [layers, outputs, inputs, lanes], and then if wanted the same of the transposes.
 template <class T>
-const StoredFragment<T>* pack_weights(Cuda cuda, const Network& network, bool with_transposes) {
-  const dim3 grid(weight_fragments(network), with_transposes ? 2 : 1);
+const StoredFragment<T>* pack_weights(Cuda cuda, const PaddedNetwork& network, bool with_transposes) {
+  const dim3 grid(network.weight_fragments(), with_transposes ? 2 : 1);
   auto* packed = cuda.workspace.take<StoredFragment<T>>(grid.x * grid.y * kWarpSize);
   pack_weights_kernel<<<grid, 2 * kWarpSize, 0, cuda.stream>>>(network, packed);
   return packed;

@@ -1,5 +1,6 @@
 // A lane for each sample, whichever ray it is on. An edge needs a neighbour's sample, so a warp's first and
 // last lanes repeat the work of the warps beside it.
+#include "kernels/common/cuda/ptx.cuh"
 #include "kernels/common/cuda/warp.cuh"
 #include "kernels/render/resample_math.h"
 
@@ -9,11 +10,16 @@ namespace {
 constexpr int kSamplesPerWarp = kWarpSize - 2;
 
 template <class Real>
-__global__ void __launch_bounds__(kBlockSize) resample_kernel(ResampleArgs<Real> args, AnyDivisor count) {
+__global__ void __launch_bounds__(kBlockSize)
+    resample_kernel(ResampleArgs<Real> args, AnyDivisor count, float bins_per_sample) {
   const int64_t wanted = global_thread() / kWarpSize * kSamplesPerWarp + lane_id() - 1;
   const int64_t index = std::clamp<int64_t>(wanted, 0, args.rays * args.count - 1);
   const int64_t ray = count.divide(index);
   const int i = static_cast<int>(index - ray * args.count);
+  // A ray's lanes ask for all its bins at once, or each step of the search would wait for memory.
+  const int64_t place = ray * (args.bins + 1) + min(static_cast<int>(i * bins_per_sample), args.bins);
+  ptx::prefetch_l2(args.cdf + place);
+  ptx::prefetch_l2(args.edges + place);
   const InverseCdf<Real> inverse(args, ray);
   const Real level = inverse.level(i);
   int bin = 0;
@@ -34,7 +40,8 @@ __global__ void __launch_bounds__(kBlockSize) resample_kernel(ResampleArgs<Real>
 template <class Backend, class Real>
 void resample(Backend cuda, const ResampleArgs<Real>& args) {
   const unsigned blocks = blocks_for(args.rays * args.count, kBlockSize / kWarpSize * kSamplesPerWarp);
-  resample_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, AnyDivisor(args.count));
+  resample_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, AnyDivisor(args.count),
+                                                          static_cast<float>(args.bins) / args.count);
 }
 
 template void resample(Cuda, const ResampleArgs<float>&);

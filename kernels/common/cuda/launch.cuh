@@ -47,6 +47,14 @@ void allow_shared_memory(Kernel kernel, int bytes) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
 }
 
+// For a kernel whose blocks loop over the jobs: as many as run at once, or as there are jobs.
+template <class Kernel>
+int persistent_blocks(Kernel kernel, int64_t jobs, int threads, int shared_bytes) {
+  int resident = 1;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, threads, shared_bytes));
+  return static_cast<int>(std::min(jobs, resident * multiprocessors()));
+}
+
 // For a kernel whose blocks wait for each other, and so must all run at once.
 template <class Args>
 void launch_cooperative(Cuda cuda, void (*kernel)(Args), int64_t blocks, int threads, Args args) {

@@ -39,7 +39,10 @@ def assert_matches(inputs, *activations):
     tolerance = 4 * len(inputs) * torch.finfo(inputs[0].dtype).eps
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.shape == theirs.shape
-        assert (ours.cpu() - theirs).norm() <= tolerance * (theirs.norm() + 0.5 * theirs.numel() ** 0.5)
+        # A sum over the rows may cancel, and keeps the errors of its terms.
+        assert (ours.cpu() - theirs).norm() <= tolerance * (
+            theirs.norm() + 0.5 * max(theirs.numel(), found[0].numel()) ** 0.5
+        )
 
 
 @given(
