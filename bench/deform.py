@@ -51,8 +51,7 @@ HEADS, HEAD_SIZE, POINTS, DECODER_QUERIES = 8, 32, 4, 900
 def _convolution_rows(
     name: str, setting: str, kind: str, device: torch.device, scale: float
 ) -> Iterator[Row]:
-    # Only this family needs it.
-    from torchvision import ops  # type: ignore[import-untyped]
+    from torchvision import ops  # which only this family needs
 
     layer = LAYERS[name]
     batch, rest = scaled_batch(layer.batch, scale)

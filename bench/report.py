@@ -14,7 +14,8 @@ PAGE = ROOT / "docs" / "guides" / "performance.md"
 # The chart leaves out the rows that vary another, or whose baseline does another job.
 LEFT_OUT = re.compile(
     r"D = |on pairs|stage [15]|bfloat16, NCHW|float32, NHWC|stride|groups|depthconv 3 |avg_pool"
-    r"|8,192|uneven|float32, scattered|sparse_conv|chamfer_distance 1 |mean of"
+    r"|8,192|uneven|float32, scattered|sparse_conv|chamfer_distance 1 |mean of|offsets|ResNet, 128"
+    r"|tinycudann|64-3, float32"
 )
 CHART = ROOT / "docs" / "images" / "speedup.png"
 TEXT_COLUMNS = ("Work", "Step", "Fastest baseline, ms")
@@ -38,7 +39,7 @@ def _cells(row: Result, digits: int) -> dict[str, str]:
         yardstick = {"Share of copy": f"{row.share_of_copy:.0%}" if row.share_of_copy else ""}
     else:
         yardstick = {
-            "Without depth, ms": f"{row.limit_ms:.{digits}f}",
+            "Ordinary, ms": f"{row.limit_ms:.{digits}f}",
             "Price": f"{row.ms / row.limit_ms:.2f}",
         }
     return {
@@ -112,11 +113,12 @@ def _peer_table(name: str, work_prefix: str, last_heading: str, last_field: str)
     return "\n".join(lines)
 
 
-def _sparse_peer_table() -> str:
-    """For each step the file has spconv's time, and that of the fastest other library."""
+def _step_table(name: str, *peers: str) -> str:
+    """For each step the file has the time of each of the peers."""
     ours = {(row.work, row.step): row.ms for _, results in _load("cuda") for row in results}
-    lines = ["", "| Work | Step | spconv, ms | Ratio | Triton, ms | Ratio |", "|---|---|--:|--:|--:|--:|"]
-    for work, steps in json.loads((RESULTS / "sparse_peers.json").read_text()).items():
+    headings = "".join(f" {peer}, ms | Ratio |" for peer in peers)
+    lines = ["", f"| Work | Step |{headings}", "|---|---|" + "--:|--:|" * len(peers)]
+    for work, steps in json.loads((RESULTS / f"{name}.json").read_text()).items():
         for step, times in steps.items():
             cells = [" | " if ms is None else f"{ms:g} | {ms / ours[work, step]:.1f}" for ms in times]
             lines.append(f"| {work} | {step} | {' | '.join(cells)} |")
@@ -129,8 +131,11 @@ def page() -> str:
         "cuda": _table("cuda"),
         "cpu": _table("cpu"),
         "growth": _growth_table(),
-        "sparse_peers": _sparse_peer_table(),
+        "sparse_peers": _step_table("sparse_peers", "spconv", "Triton"),
+        "deform_conv_peers": _step_table("deform_conv_peers", "mmcv"),
+        "deform_attention_peers": _step_table("deform_attention_peers", "Deformable DETR", "FlashDeformAttn"),
         "sptr": _peer_table("sptr", "attention, tables, ", "Peak, MiB", "peak_mib"),
+        "tinycudann_peers": _step_table("tinycudann_peers", "tiny-cuda-nn", "With its JIT"),
         "radiance_peers": _peer_table("radiance_peers", "", "Peer", "peer"),
         "point_peers": _peer_table("point_peers", "", "Peer", "peer"),
     }

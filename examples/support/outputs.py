@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from matplotlib import colormaps
 from PIL import Image
-from plyfile import PlyData, PlyElement  # type: ignore[import-untyped]
-from skimage.measure import marching_cubes
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -82,6 +80,10 @@ def write_orbit(path: Path, field: Field, scene: Views, background: Tensor, rays
 @torch.no_grad()
 def write_mesh(path: Path, field: Field, scene: Views, side: int) -> None:
     """The surface of the subject, coloured as seen head-on, in the scene file's coordinates."""
+    # Training needs neither of these.
+    from plyfile import PlyData, PlyElement
+    from skimage.measure import marching_cubes
+
     reach = min(field.settings.aabb_scale, 2) / 2
     axis = torch.linspace(-reach, reach, side, device=field.grid.aabb.device)
     densities = [

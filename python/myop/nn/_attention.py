@@ -194,6 +194,10 @@ class SphereAttention(_MultiHead):
         self.relative_pos_key_table_sphere = new_table(*spherical)
         self.relative_pos_value_table_sphere = new_table(*spherical)
 
+    @property
+    def radial_step(self) -> float:
+        return self._radial_step[0]
+
     @torch.jit.export
     def partition(self, xyz: Tensor, batch: Tensor | None = None) -> tuple[Windows, Windows]:
         """The cubic and the spherical windows of these points, for :meth:`forward`."""
