@@ -13,7 +13,7 @@ void harmonics_in(const HarmonicsArgs& args, int64_t begin, int64_t end) {
   using V = Vec<A>;
   const LegendreSteps<A>& steps = kLegendreSteps<A>;
   const auto constant = [](A value) { return V(value); };
-  const int64_t columns = int64_t{args.degree} * args.degree;
+  const int64_t terms = int64_t{args.degree} * args.degree;
   Matrix<A> rows;
   Matrix<A> axes;
   Matrix<A> values;
@@ -25,16 +25,16 @@ void harmonics_in(const HarmonicsArgs& args, int64_t begin, int64_t end) {
     rows.load_rows(args.dtype, args.directions, first, count, 3);
     axes.transpose(rows, count, 3);
     if (args.grad == nullptr) {
-      values.resize(columns, count);
+      values.resize(terms, count);
       for (int64_t i = 0; i < count; i += V::size()) {
         evaluate_harmonics(steps, args.degree, direction_at(i), constant,
                            [&](int index, const V& value) { value.store(values[index] + i); });
       }
-      rows.transpose(values, columns, count);
-      rows.store_rows(args.dtype, args.out, first, count, columns);
+      rows.transpose(values, terms, count);
+      rows.store_rows(args.dtype, args.out, first, count, terms);
     } else {
-      rows.load_rows(args.dtype, args.grad, first, count, columns);
-      values.transpose(rows, count, columns);
+      rows.load_rows(args.dtype, args.grad, first, count, terms);
+      values.transpose(rows, count, terms);
       for (int64_t i = 0; i < count; i += V::size()) {
         const Direction<V> sum = harmonics_gradient(steps, args.degree, direction_at(i), constant,
                                                     [&](int index) { return V::loadu(values[index] + i); });

@@ -22,7 +22,7 @@ bool has_transposing_kernels(const Tensor& images) {
          images.size(1) <= kernels::gemm::kMaxChannels;
 }
 
-kernels::conv::Patch patch_of(const Tensor& images) {
+[[maybe_unused]] kernels::conv::Patch patch_of(const Tensor& images) {
   return {kernel_dtype(images), 1, images.size(1), image_of(images), all_pixels(images)};
 }
 

@@ -51,9 +51,8 @@ Checked check_arguments(const Operands& operands, at::IntArrayRef stride, at::In
   conv::Sizes4 sizes = conv::checked_result_sizes(kCheck, input, options, weight.sym_size(0));
 
   const auto check_field = [&](Argument field, Extent field_channels) {
-    kCheck.shape(field, {{"B", sizes[0]}, std::move(field_channels), {"H'", sizes[2]}, {"W'", sizes[3]}});
-    kCheck.floating(field);
-    kCheck.same_device(field, {"input", input});
+    kCheck.floating_beside(field, {"input", operands.input},
+                           {{"B", sizes[0]}, std::move(field_channels), {"H'", sizes[2]}, {"W'", sizes[3]}});
   };
   check_field({"offset", offset}, "2 G kH kW");
   TORCH_CHECK(divides(2 * taps, offset.sym_size(1)), kCheck.op,
