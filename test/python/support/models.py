@@ -254,7 +254,25 @@ class DeformableDetector(nn.Module):
         return (torch.randn(2, 3, size // 3, size // 2),)
 
 
+class Shader(nn.Module):
+    """Colours from a plane of features and a view direction."""
+
+    def __init__(self):
+        super().__init__()
+        self.plane = nn.Parameter(torch.randn(4, 5, 3))
+        self.network = myop.nn.FusedMLP(3 + 9, 3, WIDTH, 2, "tanh")
+
+    def forward(self, points, directions):
+        feats = [myop.bilinear_grid(self.plane, points), myop.spherical_harmonics(directions, 3)]
+        return (self.network(torch.cat(feats, 1)),)
+
+    @staticmethod
+    def inputs(size):
+        return 2 * torch.rand(2 * size, 2) - 1, 2 * torch.rand(2 * size, 3) - 1
+
+
 MODELS = [
+    Shader,
     DistanceField,
     RadianceField,
     RgbdSegmenter,
@@ -265,7 +283,7 @@ MODELS = [
     SparseUNet,
     DeformableDetector,
 ]
-UNRELEASED = [SparseUNet, DeformableDetector]
+UNRELEASED = [SparseUNet, DeformableDetector, Shader]
 SYNCHRONISING = [RadianceField, BoxRefiner, EdgeDetector, SparseUNet]
 SIZE, OTHER_SIZES = 24, (13, 90)
 
