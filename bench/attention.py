@@ -56,6 +56,47 @@ def _rows_with_tables(scene: Scene) -> Iterator[Row]:
     )
 
 
+def _rows_in_bfloat16(scene: Scene) -> Iterator[Row]:
+    """The tables stay float32, as under autocast."""
+    attend, inputs = with_tables(scene)
+    grad = scene.features()
+    yield Row(
+        f"attention, tables, {scene.name}, bfloat16",
+        "forward + backward",
+        every_gradient(attend, [*(t.bfloat16() for t in inputs[:3]), *inputs[3:]], grad.bfloat16()),
+        {"float32": every_gradient(attend, inputs, grad)},
+        6 * grad.nbytes,
+    )
+
+
+def _rows_of_the_layer(cubic: Scene, spherical: Scene) -> Iterator[Row]:
+    channels = 2 * cubic.heads * cubic.head_size
+    layer = myop.nn.SphereAttention(channels, 2 * cubic.heads, cubic.window_size, spherical.window_size)
+    layer.to(cubic.xyz.device)
+    feats, grad = torch.randn(2, len(cubic.xyz), channels, device=cubic.xyz.device)
+    leaves = [feats.requires_grad_(), *layer.parameters()]
+
+    def step_in(dtype: torch.dtype) -> Step:
+        given_grad = grad.to(dtype)
+
+        def step() -> Tensor:
+            with torch.autocast("cuda", torch.bfloat16, enabled=dtype != torch.float32):
+                out = layer(feats, cubic.xyz, cubic.batch)
+            return torch.autograd.grad(out, leaves, given_grad)[0]
+
+        return step
+
+    yield Row(
+        f"SphereAttention, {cubic.name.removesuffix(' cubic')}, bfloat16 autocast",
+        "forward + backward",
+        step_in(torch.bfloat16),
+        {"float32": step_in(torch.float32)},
+        0,
+        tolerance=2e-2,
+        wall=True,
+    )
+
+
 def _rows_without_tables(scene: Scene) -> Iterator[Row]:
     offsets = scene.partition[1]
     on_gpu = offsets.is_cuda
@@ -129,5 +170,10 @@ def rows(device: torch.device, scale: float) -> Iterator[Row]:
     for make_rows in (_rows_with_tables, _rows_without_tables):
         for scene in [*scenes, scenes[3].with_head_size(32), scenes[3].with_head_size(64)]:
             yield from make_rows(scene)
+    if device.type == "cuda":
+        for scene in scenes:
+            yield from _rows_in_bfloat16(scene)
+        for cubic, spherical in zip(scenes[::2], scenes[1::2], strict=True):
+            yield from _rows_of_the_layer(cubic, spherical)
     yield from _rows_on_pairs(scenes[0])
     yield from _rows_of_geometry(scenes[0])

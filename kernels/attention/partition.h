@@ -17,6 +17,9 @@ struct WindowGrid {
   bool from_zero;              // whether the windows start there, or else at the points' minimum corner
 };
 
+// The sort counts in 32 bits. This many points already take 200 GB.
+constexpr int64_t kMaxCudaPoints = 4'000'000'000;
+
 struct WindowPartitionArgs {
   WindowGrid grid;
   Indices batch;                 // [points] or none

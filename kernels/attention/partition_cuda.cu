@@ -1,107 +1,233 @@
-// The range of the windows' numbers is not known on the host, so they are sorted by comparison, as whole
-// keys. A radix sort would need a pass for every byte that they might use.
+// Only the device knows how many bits the windows' numbers use. So one cooperative kernel finds their range,
+// packs them into keys, sorts by just those bits, and finds where each window starts.
 
 #include "kernels/attention/partition_math.h"
 #include "kernels/common/cuda/fail.cuh"
-#include "kernels/common/cuda/launch.cuh"
-#include "kernels/primitives/runs.cuh"
+#include "kernels/primitives/grid_sort.cuh"
 
 namespace myop::kernels::attention {
 namespace {
 
-// Unsigned numbers that sort as floats do, for atomicMin.
-__device__ __forceinline__ uint32_t to_ordered(float value) {
-  const uint32_t bits = __float_as_uint(value);
-  return bits ^ (bits >> 31 != 0 ? UINT32_MAX : 1U << 31);
-}
+using primitives::block_scan;
+using primitives::kSortThreads;
 
-__device__ __forceinline__ float from_ordered(uint32_t bits) {
-  return __uint_as_float(bits ^ (bits >> 31 != 0 ? 1U << 31 : UINT32_MAX));
-}
+// Of the finite points.
+struct Bounds {
+  Coordinates min{INFINITY, INFINITY, INFINITY};
+  Coordinates max{-INFINITY, -INFINITY, -INFINITY};
+  int64_t min_batch = INT64_MAX;
+  int64_t max_batch = INT64_MIN;
 
-using OrderedCorner = std::array<uint32_t, 3>;
-
-__device__ __forceinline__ Coordinates load_min_corner(const WindowGrid& grid, const OrderedCorner& corner) {
-  if (grid.from_zero) return {};
-  return {from_ordered(corner[0]), from_ordered(corner[1]), from_ordered(corner[2])};
-}
-
-__global__ void min_corner_kernel(WindowGrid grid, OrderedCorner* out) {
-  Coordinates min_corner{INFINITY, INFINITY, INFINITY};
-  for (int64_t i = global_thread(); i < grid.points; i += int64_t{gridDim.x} * kBlockSize) {
-    const Coordinates point = point_at(grid, i);
+  __device__ __forceinline__ Bounds joined(Bounds other) const {
     MYOP_UNROLL
-    for (int axis = 0; axis < 3; ++axis)
-      min_corner[axis] = fminf(min_corner[axis], is_finite(point) ? point[axis] : INFINITY);
-  }
-  MYOP_UNROLL
-  for (int axis = 0; axis < 3; ++axis) {
-    for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
-      min_corner[axis] = fminf(min_corner[axis], __shfl_xor_sync(kFullMask, min_corner[axis], distance));
+    for (int axis = 0; axis < 3; ++axis) {
+      other.min[axis] = fminf(min[axis], other.min[axis]);
+      other.max[axis] = fmaxf(max[axis], other.max[axis]);
     }
-    if (threadIdx.x % kWarpSize == 0) atomicMin(out->data() + axis, to_ordered(min_corner[axis]));
+    return {other.min, other.max, std::min(min_batch, other.min_batch), std::max(max_batch, other.max_batch)};
+  }
+
+  __device__ __forceinline__ Coordinates corner(const WindowGrid& grid) const {
+    return grid.from_zero ? Coordinates{} : min;
+  }
+};
+
+__device__ __forceinline__ void synchronize_grid() {
+  cooperative_groups::this_grid().sync();
+}
+
+template <class Body>
+__device__ __forceinline__ void for_each_index(int64_t count, const Body& body) {
+  for (int64_t i = global_thread(); i < count; i += gridDim.x * kSortThreads) body(i);
+}
+
+__device__ __forceinline__ Bounds join_in_block(const Bounds& own) {
+  __shared__ std::byte of_warps[primitives::kSortWarps][sizeof(Bounds)];
+  const auto join = [](const Bounds& a, const Bounds& b) { return a.joined(b); };
+  Bounds bounds = warp_reduce(own, join);
+  if (lane_id() == 0) memcpy(of_warps[warp_id()], &bounds, sizeof(bounds));
+  __syncthreads();
+  memcpy(&bounds, of_warps[lane_id() % primitives::kSortWarps], sizeof(bounds));
+  return warp_reduce(bounds, join);
+}
+
+// The whole grid must call it.
+template <class BatchOf>
+__device__ __forceinline__ Bounds find_bounds(const WindowGrid& grid, Bounds* of_blocks,
+                                              const BatchOf& batch_of) {
+  Bounds own;
+  for_each_index(grid.points, [&](int64_t i) {
+    const Coordinates point = point_at(grid, i);
+    const int64_t batch = batch_of(i);
+    if (is_finite(point)) own = own.joined({point, point, batch, batch});
+  });
+  own = join_in_block(own);
+  if (threadIdx.x == 0) of_blocks[blockIdx.x] = own;
+  synchronize_grid();
+  for (unsigned block = threadIdx.x; block < gridDim.x; block += kSortThreads)
+    own = own.joined(of_blocks[block]);
+  return join_in_block(own);
+}
+
+struct BinsJob {
+  WindowBinsArgs args;
+  Bounds* bounds;  // of each block
+};
+
+__global__ void __launch_bounds__(kSortThreads) window_bins_kernel(BinsJob job) {
+  const WindowGrid& grid = job.args.grid;
+  const Coordinates corner =
+      grid.from_zero ? Coordinates{} : find_bounds(grid, job.bounds, [](int64_t) { return 0; }).min;
+  for_each_index(grid.points, [&](int64_t i) { store_bins(job.args, i, corner); });
+}
+
+// What the points are sorted by, least significant first: the window's x, y and z, the batch, and whether the
+// point is not finite. Each counts from its minimum.
+class KeyFields {
+ public:
+  static constexpr int kCount = 5;
+
+  __device__ __forceinline__ KeyFields(const WindowPartitionArgs& args, const Bounds& bounds)
+      : args_(args), corner_(bounds.corner(args.grid)), min_(numbers(bounds.min, bounds.min_batch)) {
+    const auto max = numbers(bounds.max, bounds.max_batch);
+    MYOP_UNROLL
+    for (int i = 0; i < kCount - 1; ++i)
+      bits_[i] = is_finite(bounds.min) ? 64 - __clzll(max[i] - min_[i]) : 0;
+    bits_[kCount - 1] = 1;
+  }
+
+  // The fields from `first` to `end`, which fit in one key.
+  struct Part {
+    int first;
+    int end;
+    int bits;
+  };
+
+  __device__ __forceinline__ Part part_from(int first) const {
+    Part part{first, first, 0};
+    MYOP_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      if (i == part.end && part.bits + bits_[i] <= 64) part = {first, i + 1, part.bits + bits_[i]};
+    }
+    return part;
+  }
+
+  __device__ __forceinline__ uint64_t key(const Part& part, int64_t index) const {
+    const Coordinates point = point_at(args_.grid, index);
+    if (!is_finite(point)) return part.end == kCount ? uint64_t{1} << (part.bits - 1) : 0;
+    const auto values = numbers(point, batch_of(args_, index));
+    uint64_t key = 0;
+    int shift = 0;
+    MYOP_UNROLL
+    for (int i = 0; i < kCount - 1; ++i) {
+      if (i < part.first || i >= part.end || bits_[i] == 0) continue;
+      key |= (values[i] - min_[i]) << shift;
+      shift += bits_[i];
+    }
+    return key;
+  }
+
+ private:
+  using Numbers = std::array<uint64_t, kCount - 1>;
+
+  __device__ __forceinline__ Numbers numbers(const Coordinates& point, int64_t batch) const {
+    const auto rank = [&](int axis) {
+      return window_rank(window_on_axis(args_.grid, axis, point[axis], corner_[axis]));
+    };
+    return {rank(0), rank(1), rank(2), static_cast<uint64_t>(batch)};
+  }
+
+  const WindowPartitionArgs& args_;
+  Coordinates corner_;
+  Numbers min_;
+  std::array<int, kCount> bits_;
+};
+
+// Each block takes a range of the sorted points. The keys' array is free, and marks where a window starts.
+__device__ __forceinline__ void write_windows(const WindowPartitionArgs& args, const Coordinates& corner,
+                                              const primitives::SortArrays<uint64_t>& sorted) {
+  const int64_t points = args.grid.points;
+  const int64_t share = ceil_div<int64_t>(points, gridDim.x);
+  const int64_t begin = blockIdx.x * share;
+  const int64_t end = min(begin + share, points);
+  const auto key_at = [&](int64_t i) { return WindowKey::of(args, sorted.order[i], corner); };
+  int starts = 0;
+  for (int64_t i = begin + threadIdx.x; i < end; i += kSortThreads) {
+    const bool is_start = i == 0 || !key_at(i).shares_window_with(key_at(i - 1));
+    sorted.keys[i] = is_start;
+    starts += is_start;
+    args.order[i] = sorted.order[i];
+    args.offsets[i + 1] = points;
+  }
+  starts = block_scan(starts).total;
+  if (threadIdx.x == 0) sorted.histograms[blockIdx.x] = starts;
+  synchronize_grid();
+
+  uint32_t earlier = 0;
+  for (unsigned block = threadIdx.x; block < blockIdx.x; block += kSortThreads)
+    earlier += sorted.histograms[block];
+  uint32_t window = block_scan(static_cast<int>(earlier)).total;
+  for (int64_t first = begin; first < end; first += kSortThreads) {
+    const int64_t i = first + threadIdx.x;
+    const bool is_start = i < end && sorted.keys[i] != 0;
+    const primitives::BlockScan scan = block_scan(is_start);
+    if (is_start) args.offsets[window + scan.start] = i;
+    window += scan.total;
   }
 }
 
-void find_min_corner(Cuda cuda, const WindowGrid& grid, OrderedCorner* out) {
-  constexpr int kPointsPerThread = 4;
-  constexpr unsigned kMaxBlocks = 1024;
-  if (grid.from_zero) return;
-  check(cudaMemsetAsync(out, 0xff, sizeof(*out), cuda.stream));
-  const unsigned blocks = std::min(blocks_for(grid.points, kBlockSize * kPointsPerThread), kMaxBlocks);
-  min_corner_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(grid, out);
-}
+struct PartitionJob {
+  WindowPartitionArgs args;
+  primitives::SortArrays<uint64_t> arrays;
+  Bounds* bounds;  // of each block
+};
 
-__global__ void window_bins_kernel(WindowBinsArgs args, const OrderedCorner* corner) {
-  if (global_thread() < args.grid.points)
-    store_bins(args, global_thread(), load_min_corner(args.grid, *corner));
-}
-
-__global__ void make_keys_kernel(WindowPartitionArgs args, const OrderedCorner* corner, WindowKey* keys) {
-  const int64_t i = global_thread();
-  if (i >= args.grid.points) return;
-  if (args.floating_batch != nullptr && !is_batch_number(args.floating_batch[i])) {
-    fail("myop::window_partition: batch must hold whole numbers");
+__global__ void __launch_bounds__(kSortThreads, 1)
+    window_partition_kernel(const __grid_constant__ PartitionJob job) {
+  const WindowPartitionArgs& args = job.args;
+  const Bounds bounds = find_bounds(args.grid, job.bounds, [&](int64_t i) {
+    if (args.floating_batch != nullptr && !is_batch_number(args.floating_batch[i]))
+      fail("myop::window_partition: batch must hold whole numbers");
+    return batch_of(args, i);
+  });
+  const KeyFields fields(args, bounds);
+  auto arrays = job.arrays;
+  // Fields that do not fit in one key are sorted by in turn.
+  for (KeyFields::Part part{}; part.end < KeyFields::kCount;) {
+    part = fields.part_from(part.end);
+    const bool ordered = part.first > 0;
+    for_each_index(args.grid.points,
+                   [&](int64_t i) { arrays.keys[i] = fields.key(part, ordered ? arrays.order[i] : i); });
+    synchronize_grid();
+    const int passes = primitives::passes_for(part.bits);
+    primitives::grid_sort(arrays, static_cast<uint32_t>(args.grid.points), ordered, 0, passes,
+                          ceil_div(part.bits, passes));
+    synchronize_grid();
   }
-  keys[i] = WindowKey::of(args, i, load_min_corner(args.grid, *corner));
+  write_windows(args, bounds.corner(args.grid), arrays);
 }
-
-// Also pads the offsets, over which the windows' starts are then written.
-__global__ void write_order_kernel(WindowPartitionArgs args, const WindowKey* keys) {
-  const int64_t i = global_thread();
-  if (i <= args.grid.points) args.offsets[i] = args.grid.points;
-  if (i < args.grid.points) args.order[i] = keys[i].point();
-}
-
-struct SameWindow {
-  __device__ bool operator()(const WindowKey& a, const WindowKey& b) const { return b.shares_window_with(a); }
-};
-
-struct KeyOrder {
-  __device__ bool operator()(const WindowKey& a, const WindowKey& b) const { return a < b; }
-};
 
 }  // namespace
 
 template <>
 void window_partition(Cuda cuda, const WindowPartitionArgs& args) {
   const int64_t points = args.grid.points;
-  const unsigned blocks = blocks_for(points + 1, kBlockSize);
-  // A spare key at the end holds the corner, and later the number of windows.
-  auto* keys = cuda.workspace.take<WindowKey>(points + 1);
-  auto* corner = reinterpret_cast<OrderedCorner*>(keys + points);
-  find_min_corner(cuda, args.grid, corner);
-  make_keys_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, corner, keys);
-  primitives::cub_merge_sort(cuda, keys, points, KeyOrder{});
-  write_order_kernel<<<blocks, kBlockSize, 0, cuda.stream>>>(args, keys);
-  primitives::find_runs(cuda, keys, points, SameWindow{}, args.offsets, reinterpret_cast<int64_t*>(corner));
+  const int64_t blocks = primitives::sort_blocks(points);
+  auto* keys = cuda.workspace.take<uint64_t>(2 * points);
+  auto* histograms = cuda.workspace.take<uint32_t>(blocks * kSortThreads + 2 * points);
+  uint32_t* order = histograms + blocks * kSortThreads;
+  launch_cooperative(cuda, window_partition_kernel, blocks, kSortThreads,
+                     PartitionJob{args,
+                                  {keys, keys + points, order, order + points, histograms},
+                                  cuda.workspace.take<Bounds>(blocks)});
 }
 
 template <>
 void window_bins(Cuda cuda, const WindowBinsArgs& args) {
-  auto* corner = cuda.workspace.take<OrderedCorner>(1);
-  find_min_corner(cuda, args.grid, corner);
-  window_bins_kernel<<<blocks_for(args.grid.points, kBlockSize), kBlockSize, 0, cuda.stream>>>(args, corner);
+  const int blocks =
+      persistent_blocks(window_bins_kernel, blocks_for(args.grid.points, kSortThreads), kSortThreads, 0);
+  launch_cooperative(cuda, window_bins_kernel, blocks, kSortThreads,
+                     BinsJob{args, cuda.workspace.take<Bounds>(blocks)});
 }
 
 }  // namespace myop::kernels::attention

@@ -29,7 +29,7 @@ constexpr int packed_blocks(int length) {
 
 // In float4. It is 0 for tables that the kernel would not take.
 inline int64_t packed_size(const WindowAttentionArgs& args) {
-  if (args.table_length > kMaxLength || args.channels > kMaxTablesChannels) return 0;
+  if (args.table_length > kMaxLength || args.channels > kMaxTiledChannels) return 0;
   return args.heads * kTables * kUses * packed_blocks(args.table_length) * 2 * head_tiles(args.channels) *
          kWarpSize;
 }

@@ -117,8 +117,7 @@ bool can_tile(const WindowAttentionArgs& args, const HeadRows& grad_out = {}) {
   const int64_t stride =
       std::max({args.q.point_stride, args.k.point_stride, args.v.point_stride, grad_out.point_stride});
   const int64_t tiles = ceil_div<int64_t>(args.points, kFragmentSize) * args.heads;
-  const int max_channels = args.table_length > 0 ? kMaxTablesChannels : kMaxPlainChannels;
-  return args.dtype != DType::kFloat64 && args.channels <= max_channels &&
+  return args.dtype != DType::kFloat64 && args.channels <= kMaxTiledChannels &&
          std::max({args.points, tiles, stride}) < kMaxTiledCount && has_tensor_cores();
 }
 

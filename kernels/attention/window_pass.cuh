@@ -95,7 +95,7 @@ struct PassArgs {
     return {two.x, two.y};
   }
 
-  // How many blocks or warps share `jobs` jobs of one head. Worker w adds to partial w % partials.
+  // How many blocks or groups of lanes share `jobs` jobs of one head. Worker w adds to partial w % partials.
   int64_t workers(int64_t jobs) const {
     return deterministic && (table_grads[0] || table_grads[1]) ? std::min(jobs, partials) : jobs;
   }
@@ -148,8 +148,7 @@ void dispatch_pass(Pass pass, const Body& body) {
 }
 
 // The kernels. The first two work on tiles with tensor cores, and count points in 32 bits.
-constexpr int kMaxPlainChannels = 128;
-constexpr int kMaxTablesChannels = 64;
+constexpr int kMaxTiledChannels = 128;
 constexpr int64_t kMaxTiledCount = int64_t{1} << 30;
 
 void run_plain_pass(Cuda cuda, const PassArgs& args);

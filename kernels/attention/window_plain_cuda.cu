@@ -257,7 +257,7 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, resident_blocks(kHe
 void run_plain_pass(Cuda cuda, const PassArgs& args) {
   const unsigned blocks =
       blocks_for(ceil_div<int64_t>(args.points, kFragmentSize) * args.heads, kWarpsPerBlock);
-  dispatch_tiled<kMaxPlainChannels>(args, [&]<class T, int kHeadTiles, Pass kPass>() {
+  dispatch_tiled(args, [&]<class T, int kHeadTiles, Pass kPass>() {
     plain_pass_kernel<T, kHeadTiles, kPass>
         <<<blocks, kWarpsPerBlock * kWarpSize, 0, cuda.stream>>>(args, Divisor<int32_t>(args.heads));
   });

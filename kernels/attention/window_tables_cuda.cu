@@ -63,15 +63,15 @@ bool tables_pass_fits(const PassArgs& args) {
   constexpr int64_t kMaxGridRows = 65535;
   if (args.geometry.length > kMaxLength || args.heads > kMaxGridRows) return false;
   int bytes = 0;
-  dispatch_tiled<kMaxTablesChannels>(
-      args, [&]<class, int kHeadTiles, Pass kPass>() { bytes = shared_bytes<kHeadTiles, kPass>(args); });
+  dispatch_tiled(args,
+                 [&]<class, int kHeadTiles, Pass kPass>() { bytes = shared_bytes<kHeadTiles, kPass>(args); });
   return bytes <= shared_memory_limit();
 }
 
 void run_tables_pass(Cuda cuda, const PassArgs& args) {
   // Blocks that run together have the same head, so its tables stay in the caches.
   const dim3 blocks(args.workers(ceil_div<int64_t>(args.points, kOwners)), args.heads);
-  dispatch_tiled<kMaxTablesChannels>(args, [&]<class T, int kHeadTiles, Pass kPass>() {
+  dispatch_tiled(args, [&]<class T, int kHeadTiles, Pass kPass>() {
     const auto kernel = tables_pass_kernel<T, kHeadTiles, kPass>;
     allow_shared_memory(kernel, shared_memory_limit());
     kernel<<<blocks, kThreads, shared_bytes<kHeadTiles, kPass>(args), cuda.stream>>>(args, Layout(args));

@@ -138,12 +138,12 @@ constexpr int head_tiles(int64_t channels) {
 }
 
 // Calls `body`, a lambda of the form []<class T, int kDepth, Pass kPass>() {...}.
-template <int kMaxChannels, class Body>
+template <class Body>
 void dispatch_tiled(const PassArgs& args, const Body& body) {
   dispatch_floating(args.dtype, [&]<class T>() {
     if constexpr (!std::is_same_v<T, double>) {
       dispatch_pass(args.pass, [&]<Pass kPass>() {
-        dispatch_width<head_tiles(kMaxChannels)>(head_tiles(args.channels), [&]<int kHeadTiles>() {
+        dispatch_width<head_tiles(kMaxTiledChannels)>(head_tiles(args.channels), [&]<int kHeadTiles>() {
           body.template operator()<T, kHeadTiles, kPass>();
         });
       });

@@ -46,6 +46,9 @@ inline void torch_parallel_loop(int64_t count, int64_t grain,
 #endif
 }
 
+// Earlier ones differ in the shape of its logsumexp.
+constexpr bool kHasCudnnAttention = MYOP_TORCH_SINCE(2, 11);
+
 inline bool cudnn_convolutions_allow_tf32() {
 #if MYOP_TORCH_SINCE(2, 10)
   return at::globalContext().allowTF32CuDNN(at::Float32Op::CONV);

@@ -10,14 +10,13 @@
 // torch holds other builds of CUB, whose symbols must not meet these.
 #define CUB_WRAPPED_NAMESPACE myop_cub
 
-// From sm_90 on, CUB starts a kernel before the last has ended, and leaves it to wait. The merge sort of CUDA
-// 13.0 waits too late (NVIDIA/cccl#5456), and code from older PTX not at all, so that the order can be wrong.
-// CUB has a switch only from 3.1 on; this turns it off in every version.
+// From sm_90 on, CUB starts a kernel before the last has ended, and leaves it to wait. Code from older PTX
+// does not wait, so that the result can be wrong. CUB has a switch only from 3.1 on; this turns it off in
+// every version.
 #define cudaLaunchAttributeProgrammaticStreamSerialization cudaLaunchAttributeIgnore
 
 #include <thrust/iterator/counting_iterator.h>
 
-#include <cub/device/device_merge_sort.cuh>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 #include <cub/device/device_select.cuh>
@@ -44,14 +43,6 @@ std::pair<Key*, Value*> cub_radix_sort(Cuda cuda, Key* keys, Value* values, int6
                                                      key_bits, cuda.stream);
   });
   return {key_buffers.Current(), value_buffers.Current()};
-}
-
-template <class Key, class Less>
-void cub_merge_sort(Cuda cuda, Key* keys, int64_t count, Less less) {
-  const Workspace::Scope scope(cuda.workspace);
-  run_cub(cuda, [&](void* scratch, size_t& bytes) {
-    return myop_cub::cub::DeviceMergeSort::SortKeys(scratch, bytes, keys, count, less, cuda.stream);
-  });
 }
 
 // Writes each i below `count` for which wanted(i) holds, and then their number.

@@ -175,9 +175,12 @@ void gather(Cuda cuda, const Taps& taps, const void* features, void* rows, const
 template <>
 void scatter_add(Cuda cuda, const Taps& taps, const void* rows, int64_t stride, void* sums,
                  bool deterministic) {
+  // Atomics on one address queue. From this many for each point, sorting is faster.
+  constexpr int64_t kMaxTapsPerPoint = 1 << 15;
+  const bool crowded = taps.rows * taps.taps > kMaxTapsPerPoint * taps.points;
   dispatch_floating(taps.dtype, [&]<class T>() {
     dispatch_four_or_single<T>(widest_pack<T>(taps.channels | stride, {rows}), [&]<int kWidth>() {
-      if (deterministic) {
+      if (deterministic || crowded) {
         const WeightedRows<T> terms{taps, AnyDivisor(taps.taps), AnyDivisor(taps.rows),
                                     static_cast<const T*>(rows), stride};
         return ordered_scatter<kWidth>(cuda, terms, taps.batch * taps.rows * taps.taps,

@@ -1,4 +1,4 @@
-// Where each run of equal keys starts. runs.cuh takes any kind of key on CUDA.
+// Where each run of equal keys starts.
 #pragma once
 
 #include <cstdint>

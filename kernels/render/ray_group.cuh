@@ -2,12 +2,9 @@
 // one warp with far more than its share:
 //
 // - Long rays lie together among many short ones. A helper warp for each window of samples then takes over
-// those
-//   of such a group that start in its window.
-// - There are few rays. Each is then cut into pieces, and the kernel is launched once more for each of its
-// scans
-//   along a ray: pass i finds what each piece adds to scan i, and later passes start from the earlier
-//   pieces'.
+//   the rays of such a group that start in its window.
+// - There are few rays. Each is then cut into pieces, and the kernel runs once more for each of its scans
+//   along a ray: pass i finds what each piece adds to scan i, and later passes start from the sum.
 #pragma once
 
 #include "kernels/common/cuda/fail.cuh"
@@ -92,7 +89,7 @@ class RayGroup {
       : lane(lane_id()), samples(packed.samples), is_cut(cut), schedule_(schedule), rays_(packed.rays) {
     const int64_t window = !is_cut && warp() < schedule.helpers ? warp() + 1 : 0;
     int64_t group = is_cut ? cut_ray() : warp() - schedule.helpers;
-    if (window > 0) {
+    if (window > 0) [[unlikely]] {
       group = primitives::warp_find_segment(packed.offsets, packed.rays, window << schedule.window_shift) /
               schedule.rays_per_warp;
     }
@@ -112,7 +109,7 @@ class RayGroup {
     end = __shfl_sync(kFullMask, last, kWarpSize - 1);
     if (is_cut) {
       keep_piece();
-    } else if (window > 0 || is_shared()) {
+    } else if (window > 0 || is_shared()) [[unlikely]] {
       keep_window(window);
     }
   }

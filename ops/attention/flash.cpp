@@ -1,5 +1,9 @@
 #include "ops/attention/flash.h"
 
+#include <ATen/SDPBackend.h>
+#include <ATen/ops/_fused_sdp_choice.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_backward.h>
 
@@ -21,6 +25,19 @@ Tensor by_window(const Tensor& rows, int64_t window) {
 
 Tensor by_point(const Tensor& windows) {
   return windows.transpose(1, 2).contiguous().flatten(0, 1);
+}
+
+std::array<Tensor, 3> qkv_by_window(const WindowInputs& inputs, int64_t window) {
+  const auto rows = [&](int index) { return by_window(inputs.tensors[index], window); };
+  return {rows(kQ), rows(kK), rows(kV)};
+}
+
+// Where SDPA would. cuDNN builds a plan for each new shape, which a length that is not round would seldom
+// use again.
+bool takes_cudnn(const Tensor& q, const Tensor& k, const Tensor& v) {
+  constexpr int64_t kRoundLength = 128;
+  return kernels::kHasCudnnAttention && q.size(2) % kRoundLength == 0 &&
+         at::_fused_sdp_choice(q, k, v) == static_cast<int64_t>(at::SDPBackend::cudnn_attention);
 }
 
 }  // namespace
@@ -45,22 +62,37 @@ int64_t flash_window(const WindowInputs& inputs) {
 }
 
 std::tuple<Tensor, Tensor> flash_attend(const WindowInputs& inputs, int64_t window) {
-  const auto rows = [&](int index) { return by_window(inputs.tensors[index], window); };
-  const auto results = at::_scaled_dot_product_flash_attention(rows(kQ), rows(kK), rows(kV), /*dropout_p=*/0.,
-                                                               /*is_causal=*/false,
-                                                               /*return_debug_mask=*/false, inputs.scale);
-  return {by_point(std::get<0>(results)), std::get<1>(results).transpose(0, 1).contiguous().flatten(1)};
+  const auto [q, k, v] = qkv_by_window(inputs, window);
+  const auto out_and_lse = [](const auto& results) {
+    return std::tuple(by_point(std::get<0>(results)),
+                      std::get<1>(results).transpose(0, 1).contiguous().flatten(1));
+  };
+  if (takes_cudnn(q, k, v)) {
+    return out_and_lse(at::_scaled_dot_product_cudnn_attention(
+        q, k, v, /*attn_bias=*/{}, /*compute_log_sumexp=*/true,
+        /*dropout_p=*/0., /*is_causal=*/false, /*return_debug_mask=*/false, inputs.scale));
+  }
+  return out_and_lse(at::_scaled_dot_product_flash_attention(q, k, v, /*dropout_p=*/0., /*is_causal=*/false,
+                                                             /*return_debug_mask=*/false, inputs.scale));
 }
 
 std::array<Tensor, 3> flash_backward(const Tensor& grad, const Tensor& out, const Tensor& lse,
                                      const WindowInputs& inputs, int64_t window) {
-  const auto rows = [&](int index) { return by_window(inputs.tensors[index], window); };
+  const auto [q, k, v] = qkv_by_window(inputs, window);
+  // cuDNN wants these two laid out alike.
+  const Tensor grads = by_window(dense(grad), window);
+  const Tensor outs = by_window(dense(out), window);
+  const Tensor lses = lse.unflatten(1, {-1, window}).transpose(0, 1).contiguous();
   const Tensor no_dropout = lse.new_empty({2}, at::kLong);
-  const auto [to_q, to_k, to_v] = at::_scaled_dot_product_flash_attention_backward(
-      by_window(grad, window), rows(kQ), rows(kK), rows(kV), by_window(out, window),
-      lse.unflatten(1, {-1, window}).transpose(0, 1).contiguous(), /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, window,
-      window,
-      /*dropout_p=*/0., /*is_causal=*/false, no_dropout, no_dropout[0], inputs.scale);
+  const auto [to_q, to_k, to_v] =
+      takes_cudnn(q, k, v)
+          ? at::_scaled_dot_product_cudnn_attention_backward(
+                grads, q, k, v, outs, lses.unsqueeze(3), no_dropout[0], no_dropout[1],
+                /*attn_bias=*/{}, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, window, window, /*dropout_p=*/0.,
+                /*is_causal=*/false, inputs.scale)
+          : at::_scaled_dot_product_flash_attention_backward(
+                grads, q, k, v, outs, lses, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, window, window,
+                /*dropout_p=*/0., /*is_causal=*/false, no_dropout, no_dropout[0], inputs.scale);
   return {by_point(to_q), by_point(to_k), by_point(to_v)};
 }
 

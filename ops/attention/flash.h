@@ -1,6 +1,6 @@
-// Large windows without tables go to torch's FlashAttention, which needs them all equally long. Only the
-// device knows whether they are. So it is called as if they were, and myop's kernels then redo the windows
-// that are not.
+// Large windows without tables go to FlashAttention, torch's or cuDNN's, which needs them all equally long.
+// Only the device knows whether they are. So it is called as if they were, and myop's kernels then redo the
+// windows that are not.
 #pragma once
 
 #include "ops/attention/window.h"

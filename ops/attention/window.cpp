@@ -150,6 +150,22 @@ int64_t table_partials(const kernels::attention::WindowAttentionArgs& args, at::
                              3 * args.heads * args.channels * args.table_length);
 }
 
+// For each table whose gradient is wanted. They are cleared together, since each launch shows in a layer.
+std::array<Tensor, kWindowTensors> new_table_partials(int64_t count,
+                                                      const std::array<Tensor, kWindowTensors>& grads) {
+  const auto is_needed = [&](int table) { return grads[table].numel() > 0; };
+  const int64_t tables = std::count_if(kTables.begin(), kTables.end(), is_needed);
+  std::array<Tensor, kWindowTensors> partials;
+  Tensor all;
+  int64_t taken = 0;
+  for (const int table : kTables) {
+    if (!is_needed(table)) continue;
+    if (taken == 0) all = new_partials(tables * count, grads[table]);
+    partials[table] = all.narrow(0, count * taken++, count);
+  }
+  return partials;
+}
+
 }  // namespace
 
 std::tuple<Tensor, Tensor> attend(const WindowInputs& inputs) {
@@ -202,10 +218,7 @@ WindowGradients attend_backward(const Tensor& grad, const Tensor& out, const Ten
         .grad_v = data_or_null(grads[kV]),
         .partials = table_partials(forward, q.device(), deterministic),
         .deterministic = deterministic};
-    std::array<Tensor, kWindowTensors> partials;
-    for (const int table : kTables) {
-      if (grads[table].numel() > 0) partials[table] = new_partials(args.partials, grads[table]);
-    }
+    const auto partials = new_table_partials(args.partials, grads);
     args.grad_table_q = data_or_null(partials[kTableQ]);
     args.grad_table_k = data_or_null(partials[kTableK]);
     args.grad_table_v = data_or_null(partials[kTableV]);

@@ -75,6 +75,8 @@ std::tuple<Tensor, Tensor> partition(const Tensor& xyz, const OptionalTensor& op
   if (order.numel() == 0) return {order, offsets.zero_()};
   TORCH_CHECK(order.numel() >> kernels::attention::WindowKey::kPointBits == 0, check.op,
               ": xyz must have fewer than 2^35 points");
+  TORCH_CHECK(!xyz.is_cuda() || order.numel() <= kernels::attention::kMaxCudaPoints, check.op,
+              ": on CUDA, xyz must have at most ", kernels::attention::kMaxCudaPoints, " points");
 
   const Tensor points = as_points(xyz, origin);
   Pointers pointers;

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import myop
 from attention import inputs
@@ -15,6 +16,7 @@ from helpers import (
     NEEDS_CUDA,
     as_leaves,
     assert_close,
+    assert_equal,
     assert_matches_float64,
     derivatives,
     deterministic,
@@ -107,6 +109,19 @@ def test_table_lengths(device, length, radial, tables):
         assert_matches(arguments)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=dtype_name)
+@pytest.mark.parametrize("channels", [3, 24, 80, 132])
+def test_long_tables_at_any_head_size(device, dtype, channels):
+    arguments = placed(inputs.windows(inputs.offsets_of(SIZES), 3, channels, 260, radial=True), device, dtype)
+    assert_matches(arguments)
+    with deterministic():
+        first, second = (
+            derivatives(by_position(myop.window_attention, arguments, radial_step=1), arguments.values(), 1)
+            for _ in range(2)
+        )
+    assert_equal(first, second)
+
+
 @settings(max_examples=25)
 @given(
     sizes=st.lists(st.integers(0, 4) | st.integers(0, 80), min_size=1, max_size=12),
@@ -124,7 +139,7 @@ def test_any_shape(device, sizes, heads, channels, length, tables, radial, order
     assert_matches(placed(arguments, device), scale=scale)
 
 
-@pytest.mark.parametrize("length", [0, 47])
+@pytest.mark.parametrize("length", [0, 47, 300])
 @pytest.mark.parametrize("slope", [-3, 3])
 @pytest.mark.parametrize("level", [-300, 0, 300])
 def test_scores_far_from_zero(device, length, slope, level):
@@ -142,7 +157,7 @@ def test_scores_far_from_zero(device, length, slope, level):
         assert (found.cpu() - wanted).norm() <= (2e-2 if index == 1 else 3e-4) * wanted.norm()
 
 
-@pytest.mark.parametrize("length", [0, 47])
+@pytest.mark.parametrize("length", [0, 47, 300])
 @pytest.mark.parametrize("poisoned", ["q", "k", "v", "grad"])
 @pytest.mark.parametrize("value", [math.nan, math.inf])
 def test_a_window_keeps_its_nan_to_itself(device, length, poisoned, value):
@@ -252,6 +267,7 @@ def test_views_of_a_packed_qkv_are_not_copied(device):
     ("sizes", "channels", "scale"),
     [
         ([256] * 3, 16, None),
+        ([384, 100, 668, 384], 64, 0.05),
         ([777], 72, 0.05),
         ([300, 299, 301, 300, 0, 600], 24, None),
         ([10, 260, 510], 8, None),
@@ -266,10 +282,13 @@ def test_large_windows_that_may_be_equal_on_cuda(dtype, sizes, channels, scale):
 
 
 @NEEDS_CUDA
-def test_equal_large_windows_take_flash_attention_on_cuda():
-    qkv, offsets = torch.randn(2048, 3, 2, 32, device="cuda").half(), inputs.offsets_of([512] * 4).cuda()
-    launched = launched_kernels(lambda: myop.window_attention(*qkv.unbind(1), offsets))
-    assert ("flash_fwd" in launched) == has_tensor_cores()
+@pytest.mark.parametrize("size", [500, 512])
+def test_equal_large_windows_take_flash_attention_on_cuda(size):
+    qkv, offsets = torch.randn(4 * size, 3, 2, 32, device="cuda").half(), inputs.offsets_of([size] * 4).cuda()
+    with sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION], set_priority=True):
+        launched = launched_kernels(lambda: myop.window_attention(*qkv.unbind(1), offsets))
+    kernel = "cudnn" if size == 512 and torch.__version__ >= (2, 11) else "flash_fwd"
+    assert (kernel in launched) == has_tensor_cores()
     copies = [t.contiguous() for t in qkv.unbind(1)]
     assert torch.equal(
         myop.window_attention(*qkv.unbind(1), offsets), myop.window_attention(*copies, offsets)

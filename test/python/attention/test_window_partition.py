@@ -69,6 +69,15 @@ def test_more_windows_than_float32_can_count(device):
     assert_like_the_reference(xyz, None, [1e-20] * 3, False, device)
 
 
+@pytest.mark.parametrize("spread", [0, 2**20, 2**21, 2**40])
+@pytest.mark.parametrize("batches", [1, 3, 2**62])
+def test_windows_whose_numbers_take_many_bits(device, spread, batches):
+    places = torch.randint(spread + 1, (700, 3)).float()
+    places[0, 0] = math.inf
+    xyz, batch = places[torch.randint(700, (9000,))], torch.randint(-1, 2, (9000,)) * (batches // 2)
+    assert_like_the_reference(xyz, batch, [1.0] * 3, False, device)
+
+
 @pytest.mark.parametrize("shift", [False, True])
 @pytest.mark.parametrize("origin", [None, [0.0, 0.3, -100.0]])
 def test_points_on_the_edges(device, shift, origin):

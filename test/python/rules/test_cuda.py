@@ -104,8 +104,8 @@ def test_a_device_that_is_not_current(row):
     assert torch.cuda.current_device() == 0
 
 
-def test_a_sort_of_many_launches_on_busy_streams():
-    """A stream's scratch memory holds another cloud's sort, which a kernel that starts early would read."""
+def test_a_sort_on_busy_streams():
+    """A stream's scratch memory holds another cloud's sort, which a block that runs ahead would read."""
     clouds = [torch.rand(150_000, 3) for _ in range(3)]
     cases = [(xyz.cuda(), myop.window_partition(xyz, None, [0.02] * 3)[0].cuda()) for xyz in clouds]
     streams = [torch.cuda.Stream() for _ in range(4)]
