@@ -67,6 +67,12 @@ void convolve_tiles(Backend, const ConvolveArgs& args);
 template <class Backend>
 void weight_gradient_of_tiles(Backend, const WeightGradientArgs& args);
 
+// On the CPU, for groups of a few channels.
+template <class Backend>
+void convolve_directly(Backend, const ConvolveArgs& args);
+template <class Backend>
+void direct_weight_gradient(Backend, const WeightGradientArgs& args);
+
 // Writes similarity * source as [targets, groups, taps, inputs].
 void im2col(Cuda, const Pass& pass, void* columns);
 

@@ -35,6 +35,8 @@ class Offsets {
       for (int lane = 0; lane < kLanes; ++lane)
         strays += static_cast<int>(lanes[lane] >= 0) & static_cast<int>(lanes[lane] != start + lane);
       starts_[vector] = strays == 0 && start + kLanes <= end ? start : -1;
+      if (strays == kLanes - 1 && std::count(lanes, lanes + kLanes, lanes[0]) == kLanes)
+        starts_[vector] = kRepeated;
     }
   }
 
@@ -46,6 +48,7 @@ class Offsets {
   template <class T>
   MYOP_INLINE Vec<A> load(const T* plane, int64_t row, int64_t pixel) const {
     const int64_t first = start(row, pixel);
+    if (first == kRepeated) return Vec<A>(cast<A>(plane[(*this)[row][pixel]]));
     return first >= 0 ? AllLanes<A>().load(plane + first) : gather(plane, (*this)[row] + pixel);
   }
 
@@ -62,6 +65,9 @@ class Offsets {
   }
 
  private:
+  // The start of a vector whose lanes all have one offset, as under a wide window.
+  static constexpr int64_t kRepeated = INT64_MIN;
+
   template <class T>
   static Vec<A> gather(const T* plane, const int64_t* offsets) {
     std::array<A, kLanes> lanes;

@@ -47,6 +47,12 @@ MYOP_INLINE int32_t for_each_row(const Segments& segments, int64_t segment, cons
   return rows;
 }
 
+// For the same elements of a Matrix. A load would have to wait for a masked store to reach the cache.
+template <template <class> class Lanes, class A>
+MYOP_INLINE auto padded(const Lanes<A>& /*lanes*/) {
+  return std::conditional_t<std::is_same_v<Lanes<A>, OneLane<A>>, OneLane<A>, AllLanes<A>>();
+}
+
 template <class T>
 void sum_segments(const Segments& segments, const T* values, T* out, int32_t* marks) {
   using A = Acc<T>;
@@ -61,7 +67,7 @@ void sum_segments(const Segments& segments, const T* values, T* out, int32_t* ma
       for (int64_t segment = first; segment < end; ++segment) {
         const auto add = [&](const T* from, int32_t, int32_t earlier) MYOP_INLINE_LAMBDA {
           row.for_each_lanes([&](auto lanes, int64_t c) MYOP_INLINE_LAMBDA {
-            lanes.store(block + c, lanes.load(block + c) + lanes.load(from + c));
+            padded(lanes).store(block + c, padded(lanes).load(block + c) + lanes.load(from + c));
           });
           for (int64_t c = 0; earlier % kBlock == kBlock - 1 && c < channels; ++c)
             total[c] += std::exchange(block[c], A{0});
@@ -73,8 +79,8 @@ void sum_segments(const Segments& segments, const T* values, T* out, int32_t* ma
           if (out != nullptr)
             lanes.store(out + segment * channels + c,
                         (lanes.load(total + c) + lanes.load(block + c)) / Value(divisor));
-          lanes.store(block + c, Value(0));
-          lanes.store(total + c, Value(0));
+          padded(lanes).store(block + c, Value(0));
+          padded(lanes).store(total + c, Value(0));
         });
         if (marks != nullptr) std::fill_n(marks + segment * channels, channels, rows);
       }

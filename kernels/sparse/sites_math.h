@@ -144,9 +144,9 @@ struct Window {
       body(tap, key);
     } else {
       int64_t output = reaches[kAxis].output;
+      const int32_t end = size[kAxis];
       MYOP_KEEP_LOOP
-      for (int32_t own = reaches[kAxis].first; own < size[kAxis];
-           own += period[kAxis], output += step[kAxis]) {
+      for (int32_t own = reaches[kAxis].first; own < end; own += period[kAxis], output += step[kAxis]) {
         if (output >= 0 && output < grid.shape[kAxis])
           walk<kAxis + 1>(reaches, grid, tap * size[kAxis] + own, key * grid.shape[kAxis] + output, body);
       }

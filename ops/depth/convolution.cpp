@@ -14,7 +14,7 @@ using kernels::conv::Axis;
 using kernels::conv::Phase;
 using kernels::gemm::TensorCores;
 
-enum class Path { kDepthwise, kTiles, kImplicitGemm, kIm2col, kCol2im };
+enum class Path { kDepthwise, kDirect, kTiles, kImplicitGemm, kIm2col, kCol2im };
 enum class Result { kFeatures, kWeights };
 
 // The implicit GEMM and col2im copy all the pixels that a part's windows span, between their taps too.
@@ -34,7 +34,10 @@ bool fits_tensor_cores(const Pass& pass) {
 Path choose_path(const Pass& pass, Result result, at::Device device) {
   const Channels& channels = pass.channels;
   if (channels.inputs == 1 && channels.outputs == 1) return Path::kDepthwise;
-  if (device.is_cpu()) return Path::kTiles;
+  if (device.is_cpu()) {
+    const auto [fewer, more] = std::minmax(channels.inputs, channels.outputs);
+    return fewer <= 8 && more <= 16 ? Path::kDirect : Path::kTiles;
+  }
 
   const TensorCores cores = tensor_cores(kDepthconv, device);
   const bool is_float = pass.dtype == kernels::DType::kFloat32;
@@ -58,32 +61,6 @@ Path choose_path(const Pass& pass, Result result, at::Device device) {
   return channels.outputs <= max_narrow_outputs ? Path::kImplicitGemm : Path::kIm2col;
 }
 
-// Calls body(pass) for the CPU's tiles. Vectors across a group's few channels would be mostly empty, so such
-// a pass in channels-last is done on copies in NCHW, of a few images at a time.
-template <class Body>
-void in_faster_layout(const Pass& pass, const Tensor& source, const Tensor& target, Result result,
-                      const Body& body) {
-  const auto [fewer, more] = std::minmax(pass.channels.inputs, pass.channels.outputs);
-  if (!is_channels_last(pass) || fewer > 8 || more > 16) return body(pass);
-  const int64_t at_once =
-      affordable_pixels((source.numel() + target.numel()) / source.size(0) * source.element_size(), at::kCPU);
-  for (int64_t first = 0; first < source.size(0); first += at_once) {
-    Pass part = pass;
-    Box& box = part.geometry.targets;
-    box.first_image = first;
-    box.images = std::min(at_once, source.size(0) - first);
-    const Tensor from = source.narrow(0, first, box.images).contiguous();
-    const Tensor images = target.narrow(0, first, box.images);
-    const Tensor to =
-        result == Result::kWeights ? images.contiguous() : new_output(images.sym_sizes(), images.options());
-    part.source = image_of(from, {.first_image = first});
-    part.target = image_of(to, {.first_image = first});
-    body(part);
-    if (result == Result::kFeatures)
-      view_of(target, box).copy_(view_of(to, {0, box.images, box.rows, box.columns}));
-  }
-}
-
 void run_pass(const Geometry& geometry, const Tensor& source, const Tensor& filter, const Tensor& bias,
               const Tensor& target) {
   const Pass pass = make_pass(geometry, conv::channels_of(filter), source, target);
@@ -98,10 +75,10 @@ void run_pass(const Geometry& geometry, const Tensor& source, const Tensor& filt
                                   {.pass = pass, .weights = weights.const_data_ptr(), .bias = args.bias});
       });
     }
+    case Path::kDirect:
+      return launch_cpu([&](auto cpu) { kernels::depth::convolve_directly(cpu, args); });
     case Path::kTiles:
-      return in_faster_layout(pass, source, target, Result::kFeatures, [&](const Pass& part) {
-        launch_cpu([&](auto cpu) { kernels::depth::convolve_tiles(cpu, {part, args.filter, args.bias}); });
-      });
+      return launch_cpu([&](auto cpu) { kernels::depth::convolve_tiles(cpu, args); });
     case Path::kImplicitGemm:
       return launch_cuda(kDepthconv, source.device(),
                          [&](auto cuda) { kernels::depth::convolve_implicit_gemm(cuda, args); });
@@ -182,12 +159,10 @@ void weight_gradient(const Layer& layer, const Tensor& input, const Tensor& grad
   } else {
     partials = new_output({partials_for(pass, elements, device), elements}, options).zero_();
     const kernels::depth::WeightGradientArgs args{pass, partials.mutable_data_ptr(), partials.size(0)};
-    if (path == Path::kTiles) {
-      in_faster_layout(pass, input, grad, Result::kWeights, [&](const Pass& part) {
-        launch_cpu([&](auto cpu) {
-          kernels::depth::weight_gradient_of_tiles(cpu, {part, args.sums, args.partials});
-        });
-      });
+    if (path == Path::kDirect) {
+      launch_cpu([&](auto cpu) { kernels::depth::direct_weight_gradient(cpu, args); });
+    } else if (path == Path::kTiles) {
+      launch_cpu([&](auto cpu) { kernels::depth::weight_gradient_of_tiles(cpu, args); });
     } else {
       launch(kDepthconv, device,
              [&](auto backend) { kernels::depth::depthwise_weight_gradient(backend, args); });

@@ -148,6 +148,10 @@ LAYERS = {
         {"padding": 3, "stride": (1, 2), "groups": 37},
     ),
     "narrow_groups": ((2, 24, 19, 21), (18, 4, 3, 3), {"padding": 1, "stride": (2, 1), "groups": 6}),
+    "narrow_long_rows": ((2, 3, 4, 300), (5, 3, 3, 7), {"padding": (1, 9), "dilation": (1, 3)}),
+    "narrow_long_strided_rows": ((1, 6, 3, 530), (18, 3, 2, 5), {"padding": 2, "stride": 2, "groups": 2}),
+    "narrow_far_taps": ((2, 4, 5, 200), (4, 4, 2, 3), {"padding": (0, 80), "dilation": (2, 90)}),
+    "narrow_columns": ((3, 4, 150, 1), (4, 4, 3, 3), {"padding": 1}),
 }
 
 
@@ -251,6 +255,16 @@ def test_holes_and_extremes_by_hand(device, depths, alpha, expected):
     (grad,) = torch.autograd.grad(out, depth)
     assert grad.isfinite().all()
     assert not grad[~depth.isfinite()].any()
+
+
+@for_formats
+def test_an_infinite_pixel_reaches_only_the_taps_that_lie_on_it(device, memory_format):
+    input, depth, weight, _ = convolution_inputs(
+        (2, 3, 6, 7), (2, 3, 3, 3), device, torch.float32, memory_format
+    )
+    input[0, 1, 2, 6] = math.inf
+    grad = derivatives(myop.depthconv, [input, depth, weight], 1)[3]
+    assert (~grad.isfinite()).any(0).nonzero().tolist() == [[1, 0, 2], [1, 1, 2], [1, 2, 2]]
 
 
 def test_equal_depths_have_no_gradient(device):

@@ -34,6 +34,14 @@ def test_gathered_rows(device, lengths, channels):
     assert_equal(features.grad.cpu(), expected)
 
 
+def test_very_many_rows_onto_a_few(device):
+    index = torch.randint(-1, 2, (1, 100_000, 1))
+    grad = torch.randint(-3, 4, (1, 100_000, 1, 4)).float()
+    features = torch.zeros(1, 2, 4, device=device, requires_grad=True)
+    myop.group_points(features, index.to(device)).backward(grad.to(device))
+    assert_equal(features.grad[0].cpu(), [grad[index == point].sum(0) for point in range(2)])
+
+
 @settings(max_examples=25)
 @given(lengths=LENGTHS)
 def test_pairs_and_their_table(device, lengths):
