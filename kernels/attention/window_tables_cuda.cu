@@ -16,7 +16,7 @@ using namespace tables;
 
 // As many as the shared memory of the largest GPUs holds, with tables of the usual length.
 constexpr int resident_blocks(int tiles, Pass pass) {
-  if (pass == Pass::kForward) return tiles == 1 ? 3 : 2;
+  if (pass == Pass::kForward) return tiles == 1 ? 3 : tiles <= 4 ? 2 : 1;
   return tiles == 1 || (tiles == 2 && pass == Pass::kKey) ? 2 : 1;
 }
 

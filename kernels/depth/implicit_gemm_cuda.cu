@@ -127,12 +127,15 @@ void convolve_implicit_gemm(Cuda cuda, const ConvolveArgs& args) {
 void weight_gradient_implicit_gemm(Cuda cuda, const Pass& pass, const gemm::Weights& gradient) {
   namespace wgrad = gemm::wgrad;
   const gemm::Problem whole = problem_of(pass);
+  const bool in_place = wgrad::can_read_in_place(cuda, whole);
   const int64_t max_pixels =
-      kGradientBytes / wgrad::Plan(whole).bytes_per_row(whole) - (wgrad::kMaxStepRows - 1);
+      kGradientBytes / wgrad::Plan(whole, in_place).bytes_per_row(whole) - (wgrad::kMaxStepRows - 1);
   const Parts parts(pass, max_pixels);
   wgrad::Partials partials = wgrad::take_partials(cuda, parts.largest());
   parts.for_each(cuda, [&](const gemm::Problem& part, const DepthGather& gather) {
-    wgrad::accumulate(cuda, part, gather, partials);
+    const auto* first =
+        pass.target.channel<uint16_t>(0) + pass.target.offset(gather.geometry.targets.pixel(0));
+    wgrad::accumulate(cuda, part, gather, partials, in_place ? first : nullptr);
   });
   wgrad::reduce(cuda, whole, partials, gradient);
 }

@@ -3,13 +3,15 @@
 // their accumulators and A in the same layout, so a kernel is written once.
 //
 // A step covers 128 bytes of K. B lies in global memory as packed tiles, one for each step: a row of eight
-// 16-byte chunks for each column of the result, ordered by tile_chunk().
+// 16-byte chunks for each column of the result, ordered by tile_chunk(). With wgmma, a 16-bit B whose rows
+// are K can also be read in place, through a tensor map.
 #pragma once
 
 #include <cuda_pipeline.h>
 
 #include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/cuda/ptx.cuh"
+#include "kernels/gemm/tensor_map.cuh"
 
 namespace myop::kernels::gemm {
 
@@ -32,6 +34,13 @@ __device__ __forceinline__ uint32_t keep_in_register(uint32_t value) {
 __device__ __forceinline__ int tile_chunk(int column, int chunk) {
   return column * kStepChunks + (chunk ^ column % 8);
 }
+
+// A tile of B that is read in place.
+struct MappedTile {
+  const CUtensorMap* map;
+  int column;
+  int row;
+};
 
 // Lane 4 g + t holds a part of kRows rows: each a different row for each g and each warp.
 // Of A it has word t of each chunk.
@@ -71,8 +80,9 @@ class Mainloop {
 #endif
   }
 
-  // next_tile() gives the address of one tile after another. fetch() starts to load the next step's A into
-  // the caller's registers, where it arrives during the step before, and take(words) hands it over.
+  // next_tile() gives one tile after another, by its address or as a MappedTile. fetch() starts to load the
+  // next step's A into the caller's registers, where it arrives during the step before, and take(words) hands
+  // it over.
   template <int kRows, class NextTile, class Fetch, class Take>
   __device__ __forceinline__ void run(Accumulators<kRows, kColumns>& acc, int steps,
                                       const NextTile& next_tile, const Fetch& fetch, const Take& take) const {
@@ -92,7 +102,7 @@ class Mainloop {
       take(words);
       if (step + 1 < steps) fetch();
       ptx::mbarrier_wait(full_barrier(stage.index), stage.parity);
-      issue_wgmma(acc, words, tile(stage.index));
+      issue_wgmma<std::is_same_v<decltype(next_tile()), MappedTile>>(acc, words, tile(stage.index));
       if (loads_tiles && step > 0 && step - 1 + kStages < steps) {
         ptx::mbarrier_wait(empty_barrier(previous.index), previous.parity);
         load_tile(previous.index, next_tile());
@@ -157,6 +167,15 @@ class Mainloop {
     ptx::bulk_load(tile(stage), from, kTileBytes, full_barrier(stage));
   }
 
+  __device__ __forceinline__ void load_tile(uint32_t stage, const MappedTile& from) const {
+    ptx::mbarrier_expect(full_barrier(stage), kTileBytes);
+    MYOP_UNROLL
+    for (int column = 0; column < kColumns; column += kSquareSide) {
+      ptx::bulk_load_box(tile(stage) + column * kStepBytes, from.map, from.column + column, from.row,
+                         full_barrier(stage));
+    }
+  }
+
   template <int kRows>
   __device__ __forceinline__ static void fence_operands(Accumulators<kRows, kColumns>& acc,
                                                         FragmentA<kRows>& words) {
@@ -169,12 +188,15 @@ class Mainloop {
 
   static constexpr int kWgmmaColumns = kColumns % 128 == 0 ? 128 : kColumns % 64 == 0 ? 64 : 32;
 
-  template <int kRows>
+  template <bool kMapped, int kRows>
   __device__ __forceinline__ static void issue_wgmma(Accumulators<kRows, kColumns>& acc,
                                                      FragmentA<kRows>& words, uint32_t tile) {
-    // In units of chunks: the address, and the distance between groups of eight rows. Then the swizzle.
-    const uint64_t descriptor =
-        (tile & 0x3ffff) / 16 | uint64_t{1} << 16 | uint64_t{8 * kStepChunks} << 32 | uint64_t{1} << 62;
+    // In units of chunks: the address, the distance between squares, and that between groups of eight rows.
+    // Then the swizzle.
+    const uint64_t descriptor = (tile & 0x3ffff) / 16 |
+                                uint64_t{kMapped ? kSquareSide * kStepChunks : 1} << 16 |
+                                uint64_t{8 * kStepChunks} << 32 | uint64_t{1} << 62;
+    constexpr int kChunkStep = kMapped ? 8 * kStepChunks : 1;
     fence_operands(acc, words);
     ptx::wgmma_fence();
     MYOP_UNROLL
@@ -183,9 +205,9 @@ class Mainloop {
       for (int row = 0; row < kRows; row += 2) {
         MYOP_UNROLL
         for (int column = 0; column < kColumns; column += kWgmmaColumns) {
-          ptx::wgmma<T, kWgmmaColumns>(acc.values[row / 2] + column / 2,
-                                       operand_a(words[row] + chunk, words[row + 1] + chunk),
-                                       descriptor + column * kStepChunks + chunk);
+          ptx::wgmma<T, kWgmmaColumns, kMapped>(acc.values[row / 2] + column / 2,
+                                                operand_a(words[row] + chunk, words[row + 1] + chunk),
+                                                descriptor + column * kStepChunks + chunk * kChunkStep);
         }
       }
     }

@@ -1,5 +1,6 @@
 // The gradient to the weights on tensor cores: (taps x inputs) by rows, times the result's gradient. A first
-// pass packs that gradient into tiles and lists the gather entries, which all inputs then share.
+// pass lists the gather entries, which all inputs then share. Another packs that gradient into tiles, unless
+// it can be read in place.
 #pragma once
 
 #include "kernels/gemm/wgrad_plan.cuh"
@@ -92,10 +93,9 @@ __device__ __forceinline__ void write_sums(float* to, const Pack<float, 4>& valu
   }
 }
 
-template <class T, int kColumns, bool kScaled>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    wgrad_kernel(const Problem problem, const Plan plan, const Partials partials) {
-#if __CUDA_ARCH__ >= 800
+template <class T, int kColumns, bool kScaled, bool kInPlace>
+__device__ __forceinline__ void multiply_split(const Problem& problem, const Plan& plan,
+                                               const Partials& partials, const CUtensorMap& map) {
   constexpr bool kFloat = std::is_same_v<T, float>;
   constexpr int kVector = kVectorSize<T>;
   const Channels& channels = problem.channels;
@@ -107,7 +107,16 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   const int first_step = int64_t{plan.steps} * blockIdx.y / gridDim.y;
   const int steps = int64_t{plan.steps} * (blockIdx.y + 1) / gridDim.y - first_step;
   int64_t tile = int64_t{across} * plan.steps + first_step;
-  const auto next_tile = [&] { return plan.tiles + tile++ * (kColumns * kStepChunks); };
+  MappedTile mapped{&map, static_cast<int>(group * channels.outputs + across % plan.column_tiles * kColumns),
+                    (first_step - 1) * kStepRows<T>};
+  const auto next_tile = [&] {
+    if constexpr (kInPlace) {
+      mapped.row += kStepRows<T>;
+      return mapped;
+    } else {
+      return plan.tiles + tile++ * (kColumns * kStepChunks);
+    }
+  };
 
   // The tensor cores want M spread over g. A float is loaded there; 16-bit pairs are loaded with K spread
   // over g, and transposed.
@@ -182,40 +191,58 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
       write_sums(to + first_input, values, place.inputs_left - first_input, aligned, partials.started);
     to += (i % 2 == 0 ? 1 : 7) * output_stride;
   }
+}
+
+template <class T, int kColumns, bool kScaled, bool kInPlace>
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+    wgrad_kernel(const Problem problem, const Plan plan, const Partials partials,
+                 const __grid_constant__ CUtensorMap map) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (!kInPlace || kHasWgmma)
+    multiply_split<T, kColumns, kScaled, kInPlace>(problem, plan, partials, map);
 #endif
 }
 
-template <class T, int kColumns, bool kScaled>
-void launch_wgrad(Cuda cuda, const Problem& problem, const Plan& plan, const Partials& partials) {
-  constexpr int kSharedBytes = Mainloop<T, kThreads, kColumns, kStages>::kSharedBytes;
-  const auto kernel = wgrad_kernel<T, kColumns, kScaled>;
-  allow_shared_memory(kernel, kSharedBytes);
-  const dim3 grid(blocks_for(plan.tile_count(problem), 1), static_cast<unsigned>(partials.splits));
-  kernel<<<grid, kThreads, kSharedBytes, cuda.stream>>>(problem, plan, partials);
+template <class T, bool kScaled, bool kInPlace>
+void launch_wgrad(Cuda cuda, const Problem& problem, const Plan& plan, const Partials& partials,
+                  const CUtensorMap& map = {}) {
+  const auto launch = [&]<int kColumns>() {
+    constexpr int kSharedBytes = Mainloop<T, kThreads, kColumns, kStages>::kSharedBytes;
+    const auto kernel = wgrad_kernel<T, kColumns, kScaled, kInPlace>;
+    allow_shared_memory(kernel, kSharedBytes);
+    const dim3 grid(blocks_for(plan.tile_count(problem), 1), static_cast<unsigned>(partials.splits));
+    kernel<<<grid, kThreads, kSharedBytes, cuda.stream>>>(problem, plan, partials, map);
+  };
+  plan.columns == 128 ? launch.template operator()<128>() : launch.template operator()<64>();
 }
 
 // Adds the problem's rows to the partials. It takes Plan::bytes_per_row() from the workspace for each.
+// `in_place` is null, or where those rows of the gradient lie one after another, if can_read_in_place().
 template <class Gather>
-void accumulate(Cuda cuda, const Problem& problem, const Gather& gather, Partials& partials) {
+void accumulate(Cuda cuda, const Problem& problem, const Gather& gather, Partials& partials,
+                const void* in_place = nullptr) {
   const int vector = vector_size(problem.dtype);
-  Plan plan(problem);
+  Plan plan(problem, in_place != nullptr);
   const int64_t padded = int64_t{plan.steps} * kStepChunks * vector;
   auto* scratch = cuda.workspace.take<std::byte>(padded * plan.bytes_per_row(problem));
   plan.tiles = reinterpret_cast<Vector*>(scratch);
-  plan.entries = reinterpret_cast<GatherEntry*>(scratch + padded * plan.tile_bytes_per_row(problem));
+  plan.entries = reinterpret_cast<GatherEntry*>(scratch + padded * plan.tile_bytes_per_row);
 
   dispatch_gather_type<Gather>(problem.dtype, [&]<class T>() {
+    list_entries_kernel<T>
+        <<<blocks_for(padded, kBlockSize), kBlockSize, 0, cuda.stream>>>(problem, gather, plan);
+    if constexpr (sizeof(T) == 2) {
+      if (in_place != nullptr) {
+        return launch_wgrad<T, Gather::kScaled, true>(
+            cuda, problem, plan, partials,
+            tensor_map(in_place, problem.rows, problem.channels.groups * problem.channels.outputs));
+      }
+    }
     const unsigned tiles = blocks_for(problem.channels.groups * plan.column_tiles * plan.steps, 1);
     const auto pack = problem.has_strided_target() ? pack_gradient_kernel<T, true, Gather>
                                                    : pack_gradient_kernel<T, false, Gather>;
     pack<<<tiles, plan.columns / vector * kStepChunks, 0, cuda.stream>>>(problem, gather, plan);
-    list_entries_kernel<T>
-        <<<blocks_for(padded, kBlockSize), kBlockSize, 0, cuda.stream>>>(problem, gather, plan);
-    if (plan.columns == 128) {
-      launch_wgrad<T, 128, Gather::kScaled>(cuda, problem, plan, partials);
-    } else {
-      launch_wgrad<T, 64, Gather::kScaled>(cuda, problem, plan, partials);
-    }
+    launch_wgrad<T, Gather::kScaled, false>(cuda, problem, plan, partials);
   });
   partials.started = true;
 }

@@ -67,7 +67,7 @@ class SpreadScan {
 };
 
 template <class A, bool kCut>
-__global__ void __launch_bounds__(kPackedThreads)
+__global__ void __launch_bounds__(kPackedThreads, kCut ? 1 : kMinBlocks<A, 7>)
     distortion_kernel(PackedRays<A> packed, const A* weights, A* losses,
                       const __grid_constant__ Schedule schedule) {
   const RayGroup group(packed, schedule, kCut, kBadOffsets);

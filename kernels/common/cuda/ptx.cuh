@@ -187,14 +187,32 @@ __device__ __forceinline__ void fence_proxy_async() {
 }
 
 #ifdef MYOP_BULK_LOAD_SPACE
-// Arrives at the barrier, whose phase then ends when the bytes have come.
+// Arrives at the barrier, whose phase then ends when that many bytes have come.
+__device__ __forceinline__ void mbarrier_expect(uint32_t barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :
+               : "r"(barrier), "r"(bytes)
+               : "memory");
+}
+
+// This also expects them.
 __device__ __forceinline__ void bulk_load(uint32_t to, const void* from, int bytes, uint32_t barrier) {
-  asm volatile(
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %3;\n"
-      "cp.async.bulk." MYOP_BULK_LOAD_SPACE ".global.mbarrier::complete_tx::bytes [%1], [%2], %3, [%0];"
-      :
-      : "r"(barrier), "r"(to), "l"(from), "r"(bytes)
-      : "memory");
+  mbarrier_expect(barrier, bytes);
+  asm volatile("cp.async.bulk." MYOP_BULK_LOAD_SPACE
+               ".global.mbarrier::complete_tx::bytes [%1], [%2], %3, [%0];"
+               :
+               : "r"(barrier), "r"(to), "l"(from), "r"(bytes)
+               : "memory");
+}
+
+// The box of a tensor map that has this corner.
+__device__ __forceinline__ void bulk_load_box(uint32_t to, const void* map, int column, int row,
+                                              uint32_t barrier) {
+  asm volatile("cp.async.bulk.tensor.2d." MYOP_BULK_LOAD_SPACE
+               ".global.tile.mbarrier::complete_tx::bytes [%1], [%2, {%3, %4}], [%0];"
+               :
+               : "r"(barrier), "r"(to), "l"(map), "r"(column), "r"(row)
+               : "memory");
 }
 #endif
 
@@ -251,8 +269,9 @@ __device__ __forceinline__ void mma(float& top0, float& top1, float& bottom0, fl
 #endif
 }
 
-// 64 rows by kColumns by 32 bytes of K (sm_90a). `a` is as for mma, and `b` describes shared memory.
-template <class T, int kColumns>
+// 64 rows by kColumns by 32 bytes of K (sm_90a). `a` is as for mma, and `b` describes shared memory,
+// where with kTransposed, in a 16-bit type, K is the rows.
+template <class T, int kColumns, bool kTransposed = false>
 __device__ __forceinline__ void wgmma(float* d, uint4 a, uint64_t b) {
   static_assert(kColumns == 32 || kColumns == 64 || kColumns == 128);
 #define MYOP_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
@@ -283,8 +302,12 @@ __device__ __forceinline__ void wgmma(float* d, uint4 a, uint64_t b) {
   }
   if constexpr (std::is_same_v<T, float>) {
     MYOP_WGMMA("k8.f32.tf32.tf32", "1, 1, 1;")
+  } else if constexpr (std::is_same_v<T, Half> && kTransposed) {
+    MYOP_WGMMA("k16.f32.f16.f16", "1, 1, 1, 1;")
   } else if constexpr (std::is_same_v<T, Half>) {
     MYOP_WGMMA("k16.f32.f16.f16", "1, 1, 1, 0;")
+  } else if constexpr (kTransposed) {
+    MYOP_WGMMA("k16.f32.bf16.bf16", "1, 1, 1, 1;")
   } else {
     MYOP_WGMMA("k16.f32.bf16.bf16", "1, 1, 1, 0;")
   }

@@ -82,10 +82,17 @@ def save_with_sform(nibabel, path, sform):
     nibabel.save(nibabel.Nifti1Image(blobs(), None, header), path)
 
 
-def test_the_sform_gives_the_spacing(tmp_path, nibabel):
-    save_with_sform(nibabel, tmp_path / "scan.nii", [[0, 0, 4, 0], [-2, 0, 0, 0], [0, 3, 0, 0]])
+@pytest.mark.parametrize(
+    ("sform", "shape"),
+    [
+        ([[4, 0, 0, 0], [0, 2, 0, 0], [0, 0, 3, 0]], (40, 36, 30)),
+        ([[0, 0, 4, 0], [-2, 0, 0, 0], [0, 3, 0, 0]], (30, 40, 36)),
+    ],
+)
+def test_the_sform_gives_the_spacing(tmp_path, nibabel, sform, shape):
+    save_with_sform(nibabel, tmp_path / "scan.nii", sform)
     scan = load_scan(tmp_path / "scan.nii")
-    assert (scan.voxels.shape, scan.spacing.tolist()) == ((30, 40, 36), [4, 2, 3])
+    assert (scan.voxels.shape, scan.spacing.tolist()) == (shape, [4, 2, 3])
 
 
 def test_an_sform_of_zeros_and_minc_are_refused(tmp_path, nibabel):
