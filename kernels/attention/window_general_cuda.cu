@@ -93,11 +93,13 @@ class GeneralPass {
   // The score, and backward the gradient to its weight. Every pass rounds the score alike.
   __device__ __forceinline__ auto multiply(const Pair& pair, const Terms& terms) const {
     std::array<A, kForward ? 1 : 2> dots{};
+    const bool has_table_k = (kKey ? args_.own_tables : args_.other_tables)[0] != nullptr;
     const auto add_terms = [&](const Terms& t) {
       MYOP_UNROLL
       for (int i = 0; i < kWidth; ++i) {
         const A query = rounded_product(static_cast<A>(args_.scale), t.q[i]);
-        dots[0] = fma(t.k[i], t.table_k[i], fma(query, t.k[i] + t.table_q[i], dots[0]));
+        dots[0] = fma(query, t.k[i] + t.table_q[i], dots[0]);
+        if (has_table_k) dots[0] = fma(t.k[i], t.table_k[i], dots[0]);
         if constexpr (!kForward) dots[1] += t.grad_out[i] * (t.v[i] + t.table_v[i]);
       }
     };

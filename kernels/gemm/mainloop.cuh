@@ -37,7 +37,7 @@ __device__ __forceinline__ int tile_chunk(int column, int chunk) {
 
 // A tile of B that is read in place.
 struct MappedTile {
-  const CUtensorMap* map;
+  const TensorMap* map;
   int column;
   int row;
 };

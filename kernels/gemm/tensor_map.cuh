@@ -4,6 +4,8 @@
 
 #include <cuda.h>
 
+#include <bit>
+#include <cstddef>
 #include <stdexcept>
 
 #include "kernels/common/cuda/error.cuh"
@@ -12,8 +14,13 @@ namespace myop::kernels::gemm {
 
 constexpr int kSquareSide = 64;
 
+// CUDA 13 aligns CUtensorMap to 128 bytes, which MSVC cannot pass to a kernel. The hardware needs 64.
+struct alignas(64) TensorMap {
+  std::byte bytes[sizeof(CUtensorMap)];
+};
+
 // `data` and each row are aligned to 16 bytes.
-inline CUtensorMap tensor_map(const void* data, int64_t rows, int64_t columns) {
+inline TensorMap tensor_map(const void* data, int64_t rows, int64_t columns) {
   // Asking the runtime for it spares the library a link to the driver.
   static const auto encode = [] {
     void* function = nullptr;
@@ -35,7 +42,7 @@ inline CUtensorMap tensor_map(const void* data, int64_t rows, int64_t columns) {
              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
     throw std::runtime_error("myop: the CUDA driver could not make a tensor map");
   }
-  return map;
+  return std::bit_cast<TensorMap>(map);
 }
 
 }  // namespace myop::kernels::gemm

@@ -95,7 +95,7 @@ __device__ __forceinline__ void write_sums(float* to, const Pack<float, 4>& valu
 
 template <class T, int kColumns, bool kScaled, bool kInPlace>
 __device__ __forceinline__ void multiply_split(const Problem& problem, const Plan& plan,
-                                               const Partials& partials, const CUtensorMap& map) {
+                                               const Partials& partials, const TensorMap& map) {
   constexpr bool kFloat = std::is_same_v<T, float>;
   constexpr int kVector = kVectorSize<T>;
   const Channels& channels = problem.channels;
@@ -196,7 +196,7 @@ __device__ __forceinline__ void multiply_split(const Problem& problem, const Pla
 template <class T, int kColumns, bool kScaled, bool kInPlace>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     wgrad_kernel(const Problem problem, const Plan plan, const Partials partials,
-                 const __grid_constant__ CUtensorMap map) {
+                 const __grid_constant__ TensorMap map) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (!kInPlace || kHasWgmma)
     multiply_split<T, kColumns, kScaled, kInPlace>(problem, plan, partials, map);
@@ -205,7 +205,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 
 template <class T, bool kScaled, bool kInPlace>
 void launch_wgrad(Cuda cuda, const Problem& problem, const Plan& plan, const Partials& partials,
-                  const CUtensorMap& map = {}) {
+                  const TensorMap& map = {}) {
   const auto launch = [&]<int kColumns>() {
     constexpr int kSharedBytes = Mainloop<T, kThreads, kColumns, kStages>::kSharedBytes;
     const auto kernel = wgrad_kernel<T, kColumns, kScaled, kInPlace>;

@@ -84,11 +84,14 @@ std::array<Tensor, 3> flash_backward(const Tensor& grad, const Tensor& out, cons
   const Tensor outs = by_window(dense(out), window);
   const Tensor lses = lse.unflatten(1, {-1, window}).transpose(0, 1).contiguous();
   const Tensor no_dropout = lse.new_empty({2}, at::kLong);
+  // No dropout. torch keys cuDNN's plans on these bits, but not on the gradient's strides, which in a plan of
+  // the user's own SDPA may be others.
+  constexpr double kOwnPlan = -0.;
   const auto [to_q, to_k, to_v] =
       takes_cudnn(q, k, v)
           ? at::_scaled_dot_product_cudnn_attention_backward(
-                grads, q, k, v, outs, lses.unsqueeze(3), no_dropout[0], no_dropout[1],
-                /*attn_bias=*/{}, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, window, window, /*dropout_p=*/0.,
+                grads, q, k, v, outs, lses.view({-1, q.size(1), window, 1}), no_dropout[0], no_dropout[1],
+                /*attn_bias=*/{}, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, window, window, kOwnPlan,
                 /*is_causal=*/false, inputs.scale)
           : at::_scaled_dot_product_flash_attention_backward(
                 grads, q, k, v, outs, lses, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, window, window,

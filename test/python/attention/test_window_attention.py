@@ -181,6 +181,12 @@ def test_a_window_keeps_its_nan_to_itself(device, length, poisoned, value):
     assert_close(wild, clean)
 
 
+def test_a_key_at_minus_infinity_gets_no_weight(device):
+    q, k, v = torch.rand(3, 2, 1, 4, dtype=torch.float64, device=device)
+    k[1, 0, 0] = -math.inf
+    assert_close(myop.window_attention(q, k, v, torch.tensor([0, 2], device=device)), v[:1].expand_as(v))
+
+
 @pytest.mark.parametrize("length", [100.0, 3e4])
 def test_the_cpus_backward_weights_sum_to_one_at_large_scores(length):
     q, k, v = as_leaves(
@@ -267,6 +273,7 @@ def test_views_of_a_packed_qkv_are_not_copied(device):
     ("sizes", "channels", "scale"),
     [
         ([256] * 3, 16, None),
+        ([384], 32, None),
         ([384, 100, 668, 384], 64, 0.05),
         ([777], 72, 0.05),
         ([300, 299, 301, 300, 0, 600], 24, None),
@@ -274,8 +281,11 @@ def test_views_of_a_packed_qkv_are_not_copied(device):
         ([260, 260], 16, -0.3),
     ],
 )
-def test_large_windows_that_may_be_equal_on_cuda(dtype, sizes, channels, scale):
-    arguments = placed(inputs.windows(inputs.offsets_of(sizes), 2, channels, ordered=False), "cuda", dtype)
+@pytest.mark.parametrize("heads", [1, 2])
+def test_large_windows_that_may_be_equal_on_cuda(dtype, sizes, heads, channels, scale):
+    arguments = placed(
+        inputs.windows(inputs.offsets_of(sizes), heads, channels, ordered=False), "cuda", dtype
+    )
     assert_matches(arguments, scale=scale)
     with deterministic():
         assert_matches(arguments, scale=scale)
@@ -293,3 +303,12 @@ def test_equal_large_windows_take_flash_attention_on_cuda(size):
     assert torch.equal(
         myop.window_attention(*qkv.unbind(1), offsets), myop.window_attention(*copies, offsets)
     )
+
+
+@NEEDS_CUDA
+def test_sdpa_with_a_gradient_in_another_layout_does_not_disturb_it_on_cuda():
+    arguments = placed(inputs.windows(inputs.offsets_of([256] * 3), 4, 32, ordered=False), "cuda", torch.half)
+    batched = as_leaves(arguments[name].view(3, 256, 4, 32).transpose(1, 2) for name in "qkv")
+    out = torch.nn.functional.scaled_dot_product_attention(*batched)
+    out.backward(torch.randn(out.shape).to(out))
+    assert_matches(arguments)
