@@ -10,6 +10,7 @@ namespace {
 
 using primitives::block_scan;
 using primitives::kSortThreads;
+using SortArrays = primitives::SortArrays<uint64_t, uint32_t>;
 
 // Of the finite points.
 struct Bounds {
@@ -145,7 +146,7 @@ class KeyFields {
 
 // Each block takes a range of the sorted points. The keys' array is free, and marks where a window starts.
 __device__ __forceinline__ void write_windows(const WindowPartitionArgs& args, const Coordinates& corner,
-                                              const primitives::SortArrays<uint64_t>& sorted) {
+                                              const SortArrays& sorted) {
   const int64_t points = args.grid.points;
   const int64_t share = ceil_div<int64_t>(points, gridDim.x);
   const int64_t begin = blockIdx.x * share;
@@ -178,7 +179,7 @@ __device__ __forceinline__ void write_windows(const WindowPartitionArgs& args, c
 
 struct PartitionJob {
   WindowPartitionArgs args;
-  primitives::SortArrays<uint64_t> arrays;
+  SortArrays arrays;
   Bounds* bounds;  // of each block
 };
 

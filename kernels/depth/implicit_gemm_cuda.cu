@@ -129,7 +129,7 @@ void weight_gradient_implicit_gemm(Cuda cuda, const Pass& pass, const gemm::Weig
   const gemm::Problem whole = problem_of(pass);
   const bool in_place = wgrad::can_read_in_place(cuda, whole);
   const int64_t max_pixels =
-      kGradientBytes / wgrad::Plan(whole, in_place).bytes_per_row(whole) - (wgrad::kMaxStepRows - 1);
+      kGradientBytes / wgrad::Plan(whole).bytes_per_row(whole, in_place) - (wgrad::kMaxStepRows - 1);
   const Parts parts(pass, max_pixels);
   wgrad::Partials partials = wgrad::take_partials(cuda, parts.largest());
   parts.for_each(cuda, [&](const gemm::Problem& part, const DepthGather& gather) {

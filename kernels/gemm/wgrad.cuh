@@ -222,27 +222,29 @@ template <class Gather>
 void accumulate(Cuda cuda, const Problem& problem, const Gather& gather, Partials& partials,
                 const void* in_place = nullptr) {
   const int vector = vector_size(problem.dtype);
-  Plan plan(problem, in_place != nullptr);
+  Plan plan(problem);
   const int64_t padded = int64_t{plan.steps} * kStepChunks * vector;
-  auto* scratch = cuda.workspace.take<std::byte>(padded * plan.bytes_per_row(problem));
+  const int64_t bytes = padded * plan.bytes_per_row(problem, in_place != nullptr);
+  auto* scratch = cuda.workspace.take<std::byte>(bytes);
   plan.tiles = reinterpret_cast<Vector*>(scratch);
-  plan.entries = reinterpret_cast<GatherEntry*>(scratch + padded * plan.tile_bytes_per_row);
+  plan.entries = reinterpret_cast<GatherEntry*>(scratch + bytes) - padded * problem.taps;
 
   dispatch_gather_type<Gather>(problem.dtype, [&]<class T>() {
+    if (in_place == nullptr) {
+      const unsigned tiles = blocks_for(problem.channels.groups * plan.column_tiles * plan.steps, 1);
+      const auto pack = problem.has_strided_target() ? pack_gradient_kernel<T, true, Gather>
+                                                     : pack_gradient_kernel<T, false, Gather>;
+      pack<<<tiles, plan.columns / vector * kStepChunks, 0, cuda.stream>>>(problem, gather, plan);
+    }
     list_entries_kernel<T>
         <<<blocks_for(padded, kBlockSize), kBlockSize, 0, cuda.stream>>>(problem, gather, plan);
-    if constexpr (sizeof(T) == 2) {
-      if (in_place != nullptr) {
-        return launch_wgrad<T, Gather::kScaled, true>(
-            cuda, problem, plan, partials,
-            tensor_map(in_place, problem.rows, problem.channels.groups * problem.channels.outputs));
-      }
+    if (in_place == nullptr) {
+      launch_wgrad<T, Gather::kScaled, false>(cuda, problem, plan, partials);
+    } else if constexpr (sizeof(T) == 2) {
+      launch_wgrad<T, Gather::kScaled, true>(
+          cuda, problem, plan, partials,
+          tensor_map(in_place, problem.rows, problem.channels.groups * problem.channels.outputs));
     }
-    const unsigned tiles = blocks_for(problem.channels.groups * plan.column_tiles * plan.steps, 1);
-    const auto pack = problem.has_strided_target() ? pack_gradient_kernel<T, true, Gather>
-                                                   : pack_gradient_kernel<T, false, Gather>;
-    pack<<<tiles, plan.columns / vector * kStepChunks, 0, cuda.stream>>>(problem, gather, plan);
-    launch_wgrad<T, Gather::kScaled, false>(cuda, problem, plan, partials);
   });
   partials.started = true;
 }

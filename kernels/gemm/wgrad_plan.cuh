@@ -25,23 +25,23 @@ struct Plan {
   int columns;       // of a tile
   int column_tiles;  // of a group
   int steps;
-  int64_t tile_bytes_per_row;
   uint32_t row_bytes;              // of the source
   Vector* tiles = nullptr;         // [groups, column tiles, steps], of the result's gradient
   GatherEntry* entries = nullptr;  // [taps, steps, rows of a step]
 
-  explicit Plan(const Problem& problem, bool in_place = false);
+  explicit Plan(const Problem& problem);
 
   int64_t tile_count(const Problem& problem) const {
     return problem.channels.groups * column_tiles * row_tiles;
   }
   // What `tiles` and `entries` take for each row of the result, which are padded to whole steps.
-  int64_t bytes_per_row(const Problem& problem) const {
-    return tile_bytes_per_row + problem.taps * sizeof(GatherEntry);
+  int64_t tile_bytes_per_row(const Problem& problem) const;
+  int64_t bytes_per_row(const Problem& problem, bool in_place) const {
+    return (in_place ? 0 : tile_bytes_per_row(problem)) + problem.taps * sizeof(GatherEntry);
   }
 };
 
-// Whether the result's gradient needs no packing, if its rows are consecutive.
+// Whether the result's gradient needs no tiles, if its rows are consecutive.
 bool can_read_in_place(Cuda cuda, const Problem& problem);
 
 // Split-K: each share of the rows has sums of its own.

@@ -26,7 +26,7 @@ __global__ void reduce_kernel(const Problem problem, const Partials partials, co
 
 }  // namespace
 
-Plan::Plan(const Problem& problem, bool in_place) : row_bytes(problem.row_bytes()) {
+Plan::Plan(const Problem& problem) : row_bytes(problem.row_bytes()) {
   const int vector = vector_size(problem.dtype);
   const int64_t outputs = problem.channels.outputs;
   const bool half_empty = outputs < 256 && ceil_div<int64_t>(outputs, 64) % 2 != 0;
@@ -36,8 +36,10 @@ Plan::Plan(const Problem& problem, bool in_place) : row_bytes(problem.row_bytes(
   columns = half_empty ? 64 : 128;
   column_tiles = static_cast<int>(ceil_div<int64_t>(outputs, columns));
   steps = static_cast<int>(ceil_div<int64_t>(problem.rows, kStepChunks * vector));
-  tile_bytes_per_row =
-      in_place ? 0 : problem.channels.groups * column_tiles * columns * (sizeof(Vector) / vector);
+}
+
+int64_t Plan::tile_bytes_per_row(const Problem& problem) const {
+  return problem.channels.groups * column_tiles * columns * (sizeof(Vector) / vector_size(problem.dtype));
 }
 
 bool can_read_in_place(Cuda cuda, const Problem& problem) {

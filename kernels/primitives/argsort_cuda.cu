@@ -6,7 +6,7 @@ namespace {
 
 template <class Key>
 struct Job {
-  SortArrays<Key> arrays;
+  SortArrays<Key, int32_t> arrays;
   const uint32_t* actual;
   uint32_t count;
   const int32_t* leading_bits;
@@ -15,7 +15,7 @@ struct Job {
 
 template <class Key>
 __global__ void __launch_bounds__(kSortThreads, 1) argsort_kernel(Job<Key> job) {
-  const uint32_t count = job.actual == nullptr ? job.count : min(*job.actual, job.count);
+  const int count = static_cast<int>(job.actual == nullptr ? job.count : min(*job.actual, job.count));
   const int bits = job.leading_bits == nullptr ? job.key_bits : *job.leading_bits;
   if (count == 0 || (job.leading_bits != nullptr && bits == 0)) return;
   // Passes are left out in pairs, so that the result lies where the host expects it.
@@ -33,12 +33,12 @@ Key* argsort(Cuda cuda, Key* keys, int64_t count, const uint32_t* actual, int ke
   const bool odd = passes_for(key_bits) % 2 != 0;
   const int64_t blocks = sort_blocks(count);
   // One allocation, since each costs the host a part of this kernel's time.
-  constexpr int64_t kKeyWords = sizeof(Key) / sizeof(uint32_t);
+  constexpr int64_t kKeyWords = sizeof(Key) / sizeof(int32_t);
   auto* histograms =
-      cuda.workspace.take<uint32_t>(blocks * kSortThreads + count * (kKeyWords + (order == nullptr ? 0 : 1)));
+      cuda.workspace.take<int32_t>(blocks * kSortThreads + count * (kKeyWords + (order == nullptr ? 0 : 1)));
   auto* spare = reinterpret_cast<Key*>(histograms + blocks * kSortThreads);
-  SortArrays<Key> arrays{keys, spare, reinterpret_cast<uint32_t*>(order),
-                         order == nullptr ? nullptr : reinterpret_cast<uint32_t*>(spare + count), histograms};
+  SortArrays<Key, int32_t> arrays{
+      keys, spare, order, order == nullptr ? nullptr : reinterpret_cast<int32_t*>(spare + count), histograms};
   if (odd) std::swap(arrays.order, arrays.other_order);
   launch_cooperative(cuda, argsort_kernel<Key>, blocks, kSortThreads,
                      Job<Key>{arrays, actual, static_cast<uint32_t>(count), leading_bits, key_bits});

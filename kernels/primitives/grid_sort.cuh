@@ -15,14 +15,14 @@ constexpr int kSortThreads = 1 << kMaxDigitBits;
 constexpr int kSortWarps = kSortThreads / kWarpSize;
 constexpr int kKeysInFlight = 4;
 
-// Each pass moves the keys and their order to the other arrays, and swaps the pointers.
-template <class Key>
+// Each pass moves the keys and their order to the other arrays, and swaps the pointers. Index has 32 bits.
+template <class Key, class Index>
 struct SortArrays {
   Key* keys;
   Key* other_keys;
-  uint32_t* order;  // may be null
-  uint32_t* other_order;
-  uint32_t* histograms;  // [blocks, kSortThreads]
+  Index* order;  // may be null
+  Index* other_order;
+  Index* histograms;  // [blocks, kSortThreads]
 };
 
 inline int64_t sort_blocks(int64_t count) {
@@ -34,10 +34,12 @@ MYOP_INLINE int passes_for(int bits) {
 }
 
 // From each warp's counts to where it writes its first key of each digit.
-__device__ __forceinline__ void scan_counts(uint32_t (&counts)[kSortWarps][kSortThreads],
-                                            uint32_t* histograms, int digits) {
+template <class Index>
+__device__ __forceinline__ void scan_counts(Index (&counts)[kSortWarps][kSortThreads], Index* histograms,
+                                            int digits) {
+  using Four = std::conditional_t<std::is_signed_v<Index>, int4, uint4>;
   const unsigned digit = threadIdx.x;
-  uint32_t in_block = 0;
+  Index in_block = 0;
   MYOP_UNROLL
   for (int warp = 0; warp < kSortWarps; ++warp) in_block += std::exchange(counts[warp][digit], in_block);
   histograms[blockIdx.x * kSortThreads + digit] = in_block;
@@ -46,36 +48,36 @@ __device__ __forceinline__ void scan_counts(uint32_t (&counts)[kSortWarps][kSort
   // Each quarter of the threads sums a quarter of the blocks, four digits to a thread.
   constexpr int kPart = kSortThreads / 4;
   constexpr int kLoadsInFlight = 12;
-  __shared__ uint4 sums[4][kPart];
-  uint4 all{};
-  uint4 earlier{};
+  __shared__ Four sums[4][kPart];
+  Four all{};
+  Four earlier{};
   for (unsigned first = threadIdx.x / kPart; first < gridDim.x && 4 * (threadIdx.x % kPart) < digits;
        first += 4 * kLoadsInFlight) {
-    uint4 fours[kLoadsInFlight];
+    Four fours[kLoadsInFlight];
     MYOP_UNROLL
     for (int i = 0; i < kLoadsInFlight; ++i) {
       const unsigned block = min(first + 4 * i, gridDim.x - 1);
-      fours[i] = __ldcg(reinterpret_cast<const uint4*>(histograms) + block * kPart + threadIdx.x % kPart);
+      fours[i] = __ldcg(reinterpret_cast<const Four*>(histograms) + block * kPart + threadIdx.x % kPart);
     }
     MYOP_UNROLL
     for (int i = 0; i < kLoadsInFlight; ++i) {
-      const uint4& four = fours[i];
+      const Four& four = fours[i];
       if (first + 4 * i < gridDim.x) all = {all.x + four.x, all.y + four.y, all.z + four.z, all.w + four.w};
       if (first + 4 * i < blockIdx.x) earlier = all;
     }
   }
-  const auto sum_of_parts = [&](uint4 own) {
+  const auto sum_of_parts = [&](Four own) {
     __syncthreads();
     sums[threadIdx.x / kPart][threadIdx.x % kPart] = own;
     __syncthreads();
-    uint32_t sum = 0;
+    Index sum = 0;
     MYOP_UNROLL
-    for (const uint4* part : sums) sum += reinterpret_cast<const uint32_t*>(part)[digit];
+    for (const Four* part : sums) sum += reinterpret_cast<const Index*>(part)[digit];
     return sum;
   };
-  const uint32_t total = sum_of_parts(all);
-  const uint32_t before = sum_of_parts(earlier);
-  const uint32_t start = block_scan(static_cast<int>(total)).start + before;
+  const Index total = sum_of_parts(all);
+  const Index before = sum_of_parts(earlier);
+  const Index start = block_scan(static_cast<int>(total)).start + before;
   MYOP_UNROLL
   for (int warp = 0; warp < kSortWarps; ++warp) counts[warp][digit] += start;
   __syncthreads();
@@ -83,26 +85,26 @@ __device__ __forceinline__ void scan_counts(uint32_t (&counts)[kSortWarps][kSort
 
 // Sorts by `passes` digits from `first_bit` on. Unless `ordered`, the order starts as 0, 1, 2, ... and is not
 // read. The grid must synchronise before it reads the results.
-template <class Key>
-__device__ __forceinline__ void grid_sort(SortArrays<Key>& arrays, uint32_t count, bool ordered,
+template <class Key, class Index>
+__device__ __forceinline__ void grid_sort(SortArrays<Key, Index>& arrays, Index count, bool ordered,
                                           int first_bit, int passes, int digit_bits) {
-  __shared__ uint32_t counters[kSortWarps][kSortThreads];
-  uint32_t* own = counters[warp_id()];
-  const uint32_t share = ceil_div<uint32_t>(count, gridDim.x * kSortThreads) * kWarpSize;
-  const uint32_t begin = min(count, (blockIdx.x * kSortWarps + warp_id()) * share);
-  const uint32_t end = min(count, begin + share);
+  __shared__ Index counters[kSortWarps][kSortThreads];
+  Index* own = counters[warp_id()];
+  const Index share = ceil_div<Index>(count, gridDim.x * kSortThreads) * kWarpSize;
+  const Index begin = min(count, (static_cast<Index>(blockIdx.x) * kSortWarps + warp_id()) * share);
+  const Index end = min(count, begin + share);
   const int digits = 1 << digit_bits;
 
   for (int pass = 0; pass < passes; ++pass) {
     if (pass > 0) cooperative_groups::this_grid().sync();
     // Calls body(key, its origin, its digit or -1) in order, with the whole warp.
     const auto for_each_key = [&](bool with_origins, const auto& body) {
-      for (uint32_t first = begin; first < end; first += kKeysInFlight * kWarpSize) {
+      for (Index first = begin; first < end; first += kKeysInFlight * kWarpSize) {
         Key keys[kKeysInFlight];
-        uint32_t origins[kKeysInFlight];
+        Index origins[kKeysInFlight];
         MYOP_UNROLL
         for (int j = 0; j < kKeysInFlight; ++j) {
-          const uint32_t i = first + j * kWarpSize + lane_id();
+          const Index i = first + j * kWarpSize + lane_id();
           keys[j] = i < end ? arrays.keys[i] : 0;
           origins[j] = with_origins && (ordered || pass > 0) && i < end ? arrays.order[i] : i;
         }
@@ -116,14 +118,14 @@ __device__ __forceinline__ void grid_sort(SortArrays<Key>& arrays, uint32_t coun
 
     for (int digit = lane_id(); digit < kSortThreads; digit += kWarpSize) own[digit] = 0;
     __syncwarp();
-    for_each_key(false, [&](Key, uint32_t, int digit) {
+    for_each_key(false, [&](Key, Index, int digit) {
       if (digit >= 0) atomicAdd(own + digit, 1);
     });
     __syncthreads();
     scan_counts(counters, arrays.histograms, digits);
-    for_each_key(arrays.order != nullptr, [&](Key key, uint32_t origin, int digit) {
+    for_each_key(arrays.order != nullptr, [&](Key key, Index origin, int digit) {
       const uint32_t peers = __match_any_sync(kFullMask, digit);
-      const uint32_t to = digit >= 0 ? own[digit] + rank_among(peers) : 0;
+      const Index to = digit >= 0 ? own[digit] + rank_among(peers) : 0;
       __syncwarp();
       if (digit >= 0) {
         if (rank_among(peers) == 0) own[digit] = to + __popc(peers);

@@ -66,8 +66,9 @@ class SpreadScan {
   double distance_;
 };
 
+// Left alone, the compiler spills in the kernel that usually runs.
 template <class A, bool kCut>
-__global__ void __launch_bounds__(kPackedThreads, kCut ? 1 : kMinBlocks<A, 7>)
+__global__ void __launch_bounds__(kPackedThreads, !kCut && std::is_same_v<A, float> ? 7 : 0)
     distortion_kernel(PackedRays<A> packed, const A* weights, A* losses,
                       const __grid_constant__ Schedule schedule) {
   const RayGroup group(packed, schedule, kCut, kBadOffsets);

@@ -89,7 +89,7 @@ class RayGroup {
       : lane(lane_id()), samples(packed.samples), is_cut(cut), schedule_(schedule), rays_(packed.rays) {
     const int64_t window = !is_cut && warp() < schedule.helpers ? warp() + 1 : 0;
     int64_t group = is_cut ? cut_ray() : warp() - schedule.helpers;
-    if (window > 0) [[unlikely]] {
+    if (window > 0) {
       group = primitives::warp_find_segment(packed.offsets, packed.rays, window << schedule.window_shift) /
               schedule.rays_per_warp;
     }
@@ -109,7 +109,7 @@ class RayGroup {
     end = __shfl_sync(kFullMask, last, kWarpSize - 1);
     if (is_cut) {
       keep_piece();
-    } else if (window > 0 || is_shared()) [[unlikely]] {
+    } else if (window > 0 || is_shared()) {
       keep_window(window);
     }
   }

@@ -5,7 +5,7 @@
 namespace myop::kernels {
 namespace {
 
-// A thread takes several values only where there are too many for the GPU at once.
+// A thread's loads follow one another, so it takes several only where there are too many for the GPU at once.
 constexpr int kValuesPerThread = 8;
 constexpr int64_t kMinThreads = 1 << 17;
 
@@ -15,19 +15,11 @@ struct Job {
 };
 
 __global__ void check_indices_kernel(const __grid_constant__ std::array<Job, 2> jobs) {
-  constexpr int kInFlight = 4;
-  const IndexCheckArgs args = jobs[blockIdx.y].args;
-  const int64_t threads = int64_t{gridDim.x} * kBlockSize;
+  const IndexCheckArgs& args = jobs[blockIdx.y].args;
   bool valid = true;
-  for (int64_t i = global_thread(); args.offsets && i < args.count; i += threads)
-    valid &= offset_is_valid(args.values, i, args.count, args.limit);
-  for (int64_t first = global_thread(); !args.offsets && first < args.count; first += kInFlight * threads) {
-    std::array<int64_t, kInFlight> values;
-    MYOP_UNROLL
-    for (int i = 0; i < kInFlight; ++i)
-      values[i] = args.values[first + i * threads < args.count ? first + i * threads : first];
-    MYOP_UNROLL
-    for (const int64_t value : values) valid &= value >= args.minimum && value < args.limit;
+  for (int64_t i = global_thread(); i < args.count; i += int64_t{gridDim.x} * kBlockSize) {
+    valid &= args.offsets ? offset_is_valid(args.values, i, args.count, args.limit)
+                          : args.values[i] >= args.minimum && args.values[i] < args.limit;
   }
   if (!valid) fail(jobs[blockIdx.y].message);
 }

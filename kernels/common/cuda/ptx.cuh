@@ -187,21 +187,21 @@ __device__ __forceinline__ void fence_proxy_async() {
 }
 
 #ifdef MYOP_BULK_LOAD_SPACE
-// Arrives at the barrier, whose phase then ends when that many bytes have come.
+// Arrives at the barrier, whose phase then ends when the bytes have come.
+__device__ __forceinline__ void bulk_load(uint32_t to, const void* from, int bytes, uint32_t barrier) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %3;\n"
+      "cp.async.bulk." MYOP_BULK_LOAD_SPACE ".global.mbarrier::complete_tx::bytes [%1], [%2], %3, [%0];"
+      :
+      : "r"(barrier), "r"(to), "l"(from), "r"(bytes)
+      : "memory");
+}
+
+// Arrives likewise, for the boxes that follow.
 __device__ __forceinline__ void mbarrier_expect(uint32_t barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                :
                : "r"(barrier), "r"(bytes)
-               : "memory");
-}
-
-// This also expects them.
-__device__ __forceinline__ void bulk_load(uint32_t to, const void* from, int bytes, uint32_t barrier) {
-  mbarrier_expect(barrier, bytes);
-  asm volatile("cp.async.bulk." MYOP_BULK_LOAD_SPACE
-               ".global.mbarrier::complete_tx::bytes [%1], [%2], %3, [%0];"
-               :
-               : "r"(barrier), "r"(to), "l"(from), "r"(bytes)
                : "memory");
 }
 
