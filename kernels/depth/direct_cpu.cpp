@@ -234,7 +234,7 @@ template <class T, class A = Acc<T>>
 Matrix<A> packed_weights(const ConvolveArgs& args) {
   const auto [groups, inputs, outputs] = args.pass.channels;
   const int64_t taps = args.pass.geometry.taps();
-  const int64_t blocks = ceil_div<int64_t>(outputs, kOutputs);
+  const auto blocks = ceil_div<int64_t>(outputs, kOutputs);
   Matrix<A> packed;
   packed.resize_to_zeros(groups * blocks, taps * inputs * kOutputs);
   for (int64_t channel = 0; channel < groups * outputs; ++channel) {
