@@ -170,7 +170,7 @@ class Mainloop {
   __device__ __forceinline__ void load_tile(uint32_t stage, const MappedTile& from) const {
     ptx::mbarrier_expect(full_barrier(stage), kTileBytes);
     MYOP_UNROLL
-    for (int column = 0; column < kColumns; column += kSquareSide) {
+    for (int column = 0; column < kColumns; column += kBoxSide) {
       ptx::bulk_load_box(tile(stage) + column * kStepBytes, from.map, from.column + column, from.row,
                          full_barrier(stage));
     }
@@ -191,10 +191,9 @@ class Mainloop {
   template <bool kMapped, int kRows>
   __device__ __forceinline__ static void issue_wgmma(Accumulators<kRows, kColumns>& acc,
                                                      FragmentA<kRows>& words, uint32_t tile) {
-    // In units of chunks: the address, the distance between squares, and that between groups of eight rows.
+    // In units of chunks: the address, the distance between boxes, and that between groups of eight rows.
     // Then the swizzle.
-    const uint64_t descriptor = (tile & 0x3ffff) / 16 |
-                                uint64_t{kMapped ? kSquareSide * kStepChunks : 1} << 16 |
+    const uint64_t descriptor = (tile & 0x3ffff) / 16 | uint64_t{kMapped ? kBoxSide * kStepChunks : 1} << 16 |
                                 uint64_t{8 * kStepChunks} << 32 | uint64_t{1} << 62;
     constexpr int kChunkStep = kMapped ? 8 * kStepChunks : 1;
     fence_operands(acc, words);

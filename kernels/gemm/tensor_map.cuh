@@ -1,5 +1,5 @@
-// A row-major matrix of 16-bit elements, as the copy engine (TMA) of sm_90 reads it: in squares of 64, with
-// the 128-byte swizzle, and zeros past its edges.
+// A row-major matrix of 16-bit elements, as the copy engine (TMA) of sm_90 reads it: in boxes of 64 x 64,
+// with the 128-byte swizzle, and zeros past its edges.
 #pragma once
 
 #include <cuda.h>
@@ -12,7 +12,7 @@
 
 namespace myop::kernels::gemm {
 
-constexpr int kSquareSide = 64;
+constexpr int kBoxSide = 64;
 
 // CUDA 13 aligns CUtensorMap to 128 bytes, which MSVC cannot pass to a kernel. The hardware needs 64.
 struct alignas(64) TensorMap {
@@ -33,7 +33,7 @@ inline TensorMap tensor_map(const void* data, int64_t rows, int64_t columns) {
   }();
   const cuuint64_t sizes[]{static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
   const cuuint64_t row_bytes = sizes[0] * sizeof(uint16_t);
-  const cuuint32_t box[]{kSquareSide, kSquareSide};
+  const cuuint32_t box[]{kBoxSide, kBoxSide};
   const cuuint32_t steps[]{1, 1};
   CUtensorMap map;
   if (encode == nullptr ||
