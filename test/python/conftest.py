@@ -17,6 +17,12 @@ if torch.__version__ < "2.11":
     torch._dynamo.config.capture_dynamic_output_shape_ops = True
 
 
+def pytest_itemcollected(item):
+    """So that `-k cuda` finds every test that needs a GPU, whatever its name."""
+    if NEEDS_CUDA.mark in item.iter_markers():
+        item.extra_keyword_matches.add("cuda")
+
+
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
 def device(request):
     return torch.device(request.param)

@@ -109,7 +109,7 @@ def test_table_lengths(device, length, radial, tables):
         assert_matches(arguments)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=dtype_name)
+@pytest.mark.parametrize("dtype", FLOATS, ids=dtype_name)
 @pytest.mark.parametrize("channels", [3, 24, 80, 132])
 def test_long_tables_at_any_head_size(device, dtype, channels):
     arguments = placed(inputs.windows(inputs.offsets_of(SIZES), 3, channels, 260, radial=True), device, dtype)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import myop
 from boxes.rows import random_boxes
-from helpers import assert_matches_float64
+from helpers import FLOATS, assert_matches_float64, dtype_name
 from myop import reference
 
 pytestmark = pytest.mark.kernel
@@ -52,9 +52,9 @@ def test_the_first_of_equal_maxima_takes_the_gradient(device):
     assert features.grad.flatten().tolist() == [0, 2, 0]
 
 
-def assert_pools_match(device, count, boxes, channels, *options):
+def assert_pools_match(device, count, boxes, channels, *options, dtype=torch.float32):
     # In float64, so that no point is within rounding of a cell's face.
-    inputs = [torch.randn(count, 3).double(), torch.randn(count, channels), random_boxes(boxes)]
+    inputs = [torch.randn(count, 3).double(), torch.randn(count, channels).to(dtype), random_boxes(boxes)]
     assert_matches_float64(
         lambda *tensors: myop.roiaware_pool3d(*tensors, *options),
         lambda *tensors: reference.roiaware_pool3d(*tensors, *options),
@@ -88,6 +88,13 @@ def test_any_small_sizes(device, sizes, cells, reduce, max_points):
 )
 def test_larger_sizes(device, count, boxes, channels, cells, reduce, max_points):
     assert_pools_match(device, count, boxes, channels, cells, reduce, max_points)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=dtype_name)
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+@pytest.mark.parametrize("channels", [3, 8])
+def test_crowded_cells_in_every_type(device, dtype, reduce, channels):
+    assert_pools_match(device, 5000, 3, channels, [1, 2, 2], reduce, dtype=dtype)
 
 
 @given(batch=st.integers(0, 3), count=st.integers(0, 1200), boxes=st.integers(0, 600))

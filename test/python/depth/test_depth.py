@@ -156,7 +156,7 @@ LAYERS = {
 
 
 @for_formats
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=dtype_name)
+@for_floats
 @pytest.mark.parametrize("layer", LAYERS)
 def test_layers_match_the_reference(device, layer, dtype, memory_format):
     shape, weight_shape, options = LAYERS[layer]

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import myop
-from helpers import assert_equal, deterministic
+from helpers import FLOATS, assert_equal, deterministic, dtype_name
 
 pytestmark = pytest.mark.kernel
 
@@ -19,16 +19,17 @@ def shuffled_runs(lengths, first=0):
     return index[torch.randperm(len(index))]
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=dtype_name)
 @settings(max_examples=25)
 @given(lengths=LENGTHS, channels=st.sampled_from([1, 3, 8]))
-def test_gathered_rows(device, lengths, channels):
+def test_gathered_rows(device, dtype, lengths, channels):
     index = torch.stack([shuffled_runs(lengths, first=-1) for _ in range(2)])[..., None]
     grad = torch.randint(-3, 4, (*index.shape, channels)).float()
-    features = torch.zeros(2, len(lengths), channels, device=device, requires_grad=True)
+    features = torch.zeros(2, len(lengths), channels, device=device, dtype=dtype, requires_grad=True)
     with deterministic():
-        myop.group_points(features, index.to(device)).backward(grad.to(device))
+        myop.group_points(features, index.to(device)).backward(grad.to(features))
     expected = [
-        torch.zeros(len(lengths) + 1, channels).index_add(0, rows.flatten() + 1, terms[:, 0])[1:]
+        torch.zeros(len(lengths) + 1, channels).index_add(0, rows.flatten() + 1, terms[:, 0])[1:].to(dtype)
         for rows, terms in zip(index, grad, strict=True)
     ]
     assert_equal(features.grad.cpu(), expected)
@@ -42,17 +43,19 @@ def test_very_many_rows_onto_a_few(device):
     assert_equal(features.grad[0].cpu(), [grad[index == point].sum(0) for point in range(2)])
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=dtype_name)
 @settings(max_examples=25)
-@given(lengths=LENGTHS)
-def test_pairs_and_their_table(device, lengths):
+@given(lengths=LENGTHS, channels=st.sampled_from([1, 4]))
+def test_pairs_and_their_table(device, dtype, lengths, channels):
     keys, entries = shuffled_runs(lengths), torch.stack([shuffled_runs(lengths) for _ in range(3)], 1)
     attn = torch.randint(-3, 4, (len(keys), 2)).float()
-    v = torch.zeros(len(lengths), 2, 1, device=device, requires_grad=True)
-    table = torch.zeros(len(lengths), 3, 2, 1, device=device, requires_grad=True)
+    v = torch.zeros(len(lengths), 2, channels, device=device, dtype=dtype, requires_grad=True)
+    table = v.new_zeros(len(lengths), 3, 2, channels, requires_grad=True)
     offsets = torch.tensor([0, len(keys)], device=device)
     with deterministic():
         myop.attention_step2_with_rel_pos_value(
-            attn.to(device), v, offsets, keys.to(device), table, entries.to(device)
+            attn.to(v), v, offsets, keys.to(device), table, entries.to(device)
         ).sum().backward()
-    expected = [torch.zeros(len(lengths), 2).index_add(0, index, attn) for index in (keys, *entries.T)]
-    assert_equal([v.grad[..., 0].cpu(), *table.grad[..., 0].cpu().unbind(1)], expected)
+    sums = [torch.zeros(len(lengths), 2).index_add(0, index, attn) for index in (keys, *entries.T)]
+    expected = [total[..., None].expand_as(v).to(dtype) for total in sums]
+    assert_equal([v.grad.cpu(), *table.grad.cpu().unbind(1)], expected)

@@ -1,5 +1,7 @@
 """Rays so uneven that a GPU shares them among its warps in another way."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -35,7 +37,11 @@ def distortion(sigmas, colors, t_starts, t_ends, offsets):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=dtype_name)
 @pytest.mark.parametrize(
     ("function", "channels"),
-    [(myop.volume_render, 3), (myop.volume_render, 8), (halves, 2), (halves, 5), (distortion, 1)],
+    [
+        *itertools.product([myop.volume_render, halves], [1, 2, 3, 4, 5]),
+        (myop.volume_render, 8),
+        (distortion, 1),
+    ],
 )
 def test_uneven_rays_on_cuda(counts, dtype, function, channels):
     """Against the CPU, since the references would pad every ray to the longest."""
