@@ -118,9 +118,10 @@ kernels::mlp::Network Layers::view(Pointers& pointers) const {
 }
 
 Tensor Layers::unfused() const {
-  Tensor values = input_;
+  // BLAS rounds differently in another layout.
+  Tensor values = input_.contiguous();
   for (size_t layer = 0; layer < weights_.size(); ++layer)
-    values = activate(activation(layer), at::linear(values, weights_[layer]));
+    values = activate(activation(layer), at::linear(values, weights_[layer].contiguous()));
   return values;
 }
 

@@ -58,6 +58,11 @@ def test_any_layers(device, widths, rows, activation, output_activation, dtype):
     assert_matches(inputs, activation, output_activation)
 
 
+def test_layers_too_wide_to_fuse_give_one_result_in_any_layout(device):
+    inputs = [t.to(device, torch.float32) for t in (torch.randn(37, 200), *layers([200, 200, 3]))]
+    assert torch.equal(network(myop)(*(t.T.contiguous().T for t in inputs)), network(myop)(*inputs))
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=dtype_name)
 @pytest.mark.parametrize(
     "widths",
