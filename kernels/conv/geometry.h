@@ -123,15 +123,14 @@ struct Axis {
   }
 
   // The lowest tap that lies on `position`, in a window that need not exist. Its index is at least `kernel`
-  // if there is none. Pooling has no weights to keep its taps in step with, and so starts at a window that
-  // exists.
+  // if there is none. Pooling has no weights to keep its taps in step with, so with fewer windows than taps
+  // on a position it starts at one that exists. Otherwise neighbouring positions read neighbouring windows.
   MYOP_INLINE Tap first_tap_on(int position) const {
     const int padded = position + padding;
-    if (stride == 1 || dilation == 1) {
-      const int nearest = stride == 1 ? padded : padded / stride;
-      const int window = clipped && nearest >= windows ? windows - 1 : nearest;
-      return {window, padded - window * stride};
-    }
+    if (clipped && windows * stride < kernel && windows * stride <= padded)
+      return {windows - 1, position - start(windows - 1)};
+    if (stride == 1) return {padded, 0};
+    if (dilation == 1) return {padded / stride, padded % stride};
     for (int index = 0; index < kernel && index < tap_step; ++index) {
       const int distance = padded - index * dilation;
       if (distance % stride == 0) return {distance / stride, index};

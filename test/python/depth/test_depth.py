@@ -167,12 +167,24 @@ def test_layers_match_the_reference(device, layer, dtype, memory_format):
             assert_near_reference("depthconv", inputs, options, precision=torch.float16)
 
 
+# Wide tiles are chosen only where they fill the GPU.
+@NEEDS_CUDA
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=dtype_name)
+@pytest.mark.parametrize("outputs", [128, 256])
+def test_wide_tiles_match_the_reference_on_cuda(dtype, outputs):
+    inputs = convolution_inputs((2, 192, 70, 70), (outputs, 192, 3, 3), "cuda", dtype, torch.channels_last)
+    precision = torch.float16 if dtype == torch.float32 else dtype
+    with tf32():
+        assert_near_reference("depthconv", inputs, {"padding": 1}, precision)
+
+
 @for_floats
 @for_formats
 def test_random_poolings_match_the_reference(device, dtype, memory_format):
     large = [
         ((2, 8, 19, 18), {"kernel_size": [19, 18], "stride": [19, 18]}),
         ((2, 35, 19, 18), {"kernel_size": [19, 18]}),
+        ((2, 5, 9, 14), {"kernel_size": [7, 8], "stride": [2, 3], "padding": [0, 1]}),
         ((1, 5, 30, 40), {"kernel_size": [17, 20], "padding": [8, 3]}),
         ((2, 3, 5, 70), {"kernel_size": [2, 37], "stride": [1, 9], "padding": [1, 18]}),
     ]
