@@ -93,7 +93,8 @@ __global__ void describe_softmaxes_kernel(WindowAttentionArgs args, HeadRows gra
   const int64_t position = (global_thread() >> lanes_log2) / args.heads;
   const int64_t head = (global_thread() >> lanes_log2) % args.heads;
   std::array<Acc<T>, 1> dot{};
-  if (position < args.points) {
+  const bool needed = position < args.points && !is_done(slots, static_cast<int>(position), args.done_window);
+  if (needed) {
     const int64_t point = args.order ? slots[position].point : position;
     const T* out = static_cast<const T*>(args.out) + (point * args.heads + head) * args.channels;
     for (int64_t c = lane * kWidth; c < args.channels; c += lanes * kWidth) {
@@ -101,7 +102,7 @@ __global__ void describe_softmaxes_kernel(WindowAttentionArgs args, HeadRows gra
     }
   }
   sum_over_lanes(dot, lanes);
-  if (position >= args.points || lane != 0) return;
+  if (!needed || lane != 0) return;
   const int64_t index = head * args.points + position;
   softmaxes[index] = {static_cast<const Acc<T>*>(args.lse)[index], dot[0]};
 }
@@ -200,8 +201,10 @@ void run_pass(Cuda cuda, const PassArgs& args, bool tiled) {
   run_tables_pass(cuda, rest);
 }
 
-void describe_softmaxes(Cuda cuda, const WindowAttentionGradArgs& args, const PassArgs& pass) {
-  const WindowAttentionArgs& forward = args.forward;
+void describe_softmaxes(Cuda cuda, const WindowAttentionGradArgs& args, const PassArgs& pass, bool tiled) {
+  WindowAttentionArgs forward = args.forward;
+  // A window that is done is still read by the general kernel, or by a tile that it shares with another.
+  if (!tiled || forward.done_window % kFragmentSize != 0) forward.done_window = 0;
   dispatch_floating(forward.dtype, [&]<class T>() {
     dispatch_four_or_single<T>(forward.channels, [&]<int kWidth>() {
       const int lanes_log2 = group_size_log2(ceil_div<int64_t>(forward.channels, 2 * kWidth));
@@ -226,7 +229,7 @@ void window_attention_backward(Cuda cuda, const WindowAttentionGradArgs& args) {
   const WindowAttentionArgs& forward = args.forward;
   const bool tiled = can_tile(forward, args.grad_out);
   PassArgs pass = prepare(cuda, forward, tiled, /*backward=*/true);
-  describe_softmaxes(cuda, args, pass);
+  describe_softmaxes(cuda, args, pass, tiled);
   pass.partials = args.partials;
   pass.deterministic = args.deterministic;
 

@@ -22,6 +22,13 @@ struct alignas(16) Slot {
   int32_t after;
 };
 
+// See WindowAttentionArgs::done_window.
+__device__ __forceinline__ bool is_done(const Slot* slots, int position, int done_window) {
+  if (done_window == 0) return false;
+  const Slot& slot = slots[position];
+  return slot.before + slot.after == done_window && slot.before == position % done_window;
+}
+
 // Where a point lies, for the tables.
 struct alignas(16) Place {
   int32_t x;

@@ -220,11 +220,6 @@ class PlainTile {
   std::array<float, 2> totals_{};
 };
 
-__device__ __forceinline__ bool is_done(const PassArgs& args, int position) {
-  const Slot& slot = args.slots[position];
-  return slot.before + slot.after == args.done_window && slot.before == position % args.done_window;
-}
-
 // Short rows are bound by latency, and so need many warps more than they need registers.
 constexpr int resident_blocks(int quad_words, Pass pass) {
   if (quad_words == 2) return pass == Pass::kForward ? 8 : 6;
@@ -240,8 +235,8 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, resident_blocks(kHe
   const int first = heads.divide(job) * kFragmentSize;
   if (first >= args.points) return;
   // Such a window is longer than a tile.
-  if (args.done_window > 0 && is_done(args, first) &&
-      is_done(args, min(first + kFragmentSize, static_cast<int>(args.points)) - 1))
+  if (is_done(args.slots, first, args.done_window) &&
+      is_done(args.slots, min(first + kFragmentSize, static_cast<int>(args.points)) - 1, args.done_window))
     return;
   attend_to_tile<kFragmentSize>(args, first, [&](const Part& part) {
     PlainTile<T, kHeadTiles, kPass> tile(args, part.first, head, part.owners);
