@@ -12,6 +12,15 @@ using primitives::block_scan;
 using primitives::kSortThreads;
 using SortArrays = primitives::SortArrays<uint64_t, uint32_t>;
 
+// The bins need no more of the bounds than this, and most of their time goes to the reduction.
+struct MinCorner {
+  Coordinates min{INFINITY, INFINITY, INFINITY};
+
+  __device__ __forceinline__ MinCorner joined(const MinCorner& other) const {
+    return {{fminf(min[0], other.min[0]), fminf(min[1], other.min[1]), fminf(min[2], other.min[2])}};
+  }
+};
+
 // Of the finite points.
 struct Bounds {
   Coordinates min{INFINITY, INFINITY, INFINITY};
@@ -42,25 +51,26 @@ __device__ __forceinline__ void for_each_index(int64_t count, const Body& body) 
   for (int64_t i = global_thread(); i < count; i += gridDim.x * kSortThreads) body(i);
 }
 
-__device__ __forceinline__ Bounds join_in_block(const Bounds& own) {
-  __shared__ std::byte of_warps[primitives::kSortWarps][sizeof(Bounds)];
-  const auto join = [](const Bounds& a, const Bounds& b) { return a.joined(b); };
-  Bounds bounds = warp_reduce(own, join);
-  if (lane_id() == 0) memcpy(of_warps[warp_id()], &bounds, sizeof(bounds));
+template <class Value>
+__device__ __forceinline__ Value join_in_block(const Value& own) {
+  __shared__ std::byte of_warps[primitives::kSortWarps][sizeof(Value)];
+  const auto join = [](const Value& a, const Value& b) { return a.joined(b); };
+  Value value = warp_reduce(own, join);
+  if (lane_id() == 0) memcpy(of_warps[warp_id()], &value, sizeof(value));
   __syncthreads();
-  memcpy(&bounds, of_warps[lane_id() % primitives::kSortWarps], sizeof(bounds));
-  return warp_reduce(bounds, join);
+  memcpy(&value, of_warps[lane_id() % primitives::kSortWarps], sizeof(value));
+  return warp_reduce(value, join);
 }
 
-// The whole grid must call it.
-template <class BatchOf>
-__device__ __forceinline__ Bounds find_bounds(const WindowGrid& grid, Bounds* of_blocks,
-                                              const BatchOf& batch_of) {
-  Bounds own;
+// Joins value_of(index, point) of the finite points. The whole grid must call it.
+template <class Value, class ValueOf>
+__device__ __forceinline__ Value join_points(const WindowGrid& grid, Value* of_blocks,
+                                             const ValueOf& value_of) {
+  Value own;
   for_each_index(grid.points, [&](int64_t i) {
     const Coordinates point = point_at(grid, i);
-    const int64_t batch = batch_of(i);
-    if (is_finite(point)) own = own.joined({point, point, batch, batch});
+    const Value value = value_of(i, point);
+    if (is_finite(point)) own = own.joined(value);
   });
   own = join_in_block(own);
   if (threadIdx.x == 0) of_blocks[blockIdx.x] = own;
@@ -72,13 +82,13 @@ __device__ __forceinline__ Bounds find_bounds(const WindowGrid& grid, Bounds* of
 
 struct BinsJob {
   WindowBinsArgs args;
-  Bounds* bounds;  // of each block
+  MinCorner* corners;  // of each block
 };
 
 __global__ void __launch_bounds__(kSortThreads) window_bins_kernel(BinsJob job) {
   const WindowGrid& grid = job.args.grid;
-  const Coordinates corner =
-      grid.from_zero ? Coordinates{} : find_bounds(grid, job.bounds, [](int64_t) { return 0; }).min;
+  const auto corner_of = [](int64_t, const Coordinates& point) { return MinCorner{point}; };
+  const Coordinates corner = grid.from_zero ? Coordinates{} : join_points(grid, job.corners, corner_of).min;
   for_each_index(grid.points, [&](int64_t i) { store_bins(job.args, i, corner); });
 }
 
@@ -186,10 +196,11 @@ struct PartitionJob {
 __global__ void __launch_bounds__(kSortThreads, 1)
     window_partition_kernel(const __grid_constant__ PartitionJob job) {
   const WindowPartitionArgs& args = job.args;
-  const Bounds bounds = find_bounds(args.grid, job.bounds, [&](int64_t i) {
+  const Bounds bounds = join_points(args.grid, job.bounds, [&](int64_t i, const Coordinates& point) {
     if (args.floating_batch != nullptr && !is_batch_number(args.floating_batch[i]))
       fail("myop::window_partition: batch must hold whole numbers");
-    return batch_of(args, i);
+    const int64_t batch = batch_of(args, i);
+    return Bounds{point, point, batch, batch};
   });
   const KeyFields fields(args, bounds);
   auto arrays = job.arrays;
@@ -228,7 +239,7 @@ void window_bins(Cuda cuda, const WindowBinsArgs& args) {
   const int blocks =
       persistent_blocks(window_bins_kernel, blocks_for(args.grid.points, kSortThreads), kSortThreads, 0);
   launch_cooperative(cuda, window_bins_kernel, blocks, kSortThreads,
-                     BinsJob{args, cuda.workspace.take<Bounds>(blocks)});
+                     BinsJob{args, cuda.workspace.take<MinCorner>(blocks)});
 }
 
 }  // namespace myop::kernels::attention
