@@ -12,7 +12,7 @@ using primitives::block_scan;
 using primitives::kSortThreads;
 using SortArrays = primitives::SortArrays<uint64_t, uint32_t>;
 
-// The bins need no more of the bounds than this, and most of their time goes to the reduction.
+// The bins need no more of the bounds than this, which is quicker to reduce.
 struct MinCorner {
   Coordinates min{INFINITY, INFINITY, INFINITY};
 
