@@ -127,6 +127,26 @@ def test_wrong_values_trip_an_assertion_on_cuda(tmp_path):
             assert "went on" not in printed
 
 
+ONE_WRONG_INDEX = """
+import sys, torch, myop
+
+index = torch.zeros(5001, dtype=getattr(torch, sys.argv[1]), device="cuda")
+index[int(sys.argv[2])] = 1
+rows = torch.ones(1, 1, 4, device="cuda")
+try:
+    myop.attention_step1(rows, rows, torch.zeros_like(index), index).cpu()
+except RuntimeError as error:
+    print(error)
+"""
+
+
+@NEEDS_CUDA
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "place"), [("int32", 2047), ("int64", 2304), ("int32", 5000)])
+def test_one_wrong_index_among_many_is_found_on_cuda(dtype, place):
+    assert "device-side assert" in run_python("-c", ONE_WRONG_INDEX, dtype, str(place))
+
+
 @for_rows(lambda row: len(row.names) > 1 and (HAS_CUDA or not row.sync))
 def test_mixed_devices_raise_and_name_the_argument(row):
     for name in row.names:
