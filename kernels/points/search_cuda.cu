@@ -147,6 +147,18 @@ void search_in_packets(Cuda cuda, const SearchArgs<float>& args, float* dist2) {
       args, tiles, queries, trees, dist2);
 }
 
+// A scan's time goes by the pairs. A search takes a pass for each 32 points, which looks into most of a ball,
+// so its time goes by k^2, and is no shorter for a few queries than for enough to fill the GPU.
+template <class Real>
+int64_t max_size_to_scan(const SearchArgs<Real>& args) {
+  constexpr double kFewPairs = 1 << 24;
+  constexpr double kQueriesAtOnce = 2048;
+  const auto queries = static_cast<double>(args.queries.total);
+  const auto k = static_cast<double>(args.k);
+  const double pairs = std::max(kFewPairs, k * k / 2 * std::max(queries, kQueriesAtOnce));
+  return static_cast<int64_t>(std::min(pairs / queries, static_cast<double>(args.clouds.rows.size)));
+}
+
 // For the clouds of up to `max_size` points.
 template <class Real>
 void scan_balls(Cuda cuda, const SearchArgs<Real>& args, Real radius2, int32_t max_size) {
@@ -179,13 +191,8 @@ void nearest_points(Backend cuda, const SearchArgs<Real>& args, Real* dist2) {
 
 template <class Backend, class Real>
 void points_in_balls(Backend cuda, const SearchArgs<Real>& args, Real radius2) {
-  // A search finds 32 points a pass, and each pass looks into most of a ball. The scan below takes one for
-  // any k.
   const int64_t size = args.clouds.rows.size;
-  // For a few queries it is quicker than the passes alone.
-  constexpr double kFewPairs = 1 << 24;
-  const bool always_scans = args.k >= size || static_cast<double>(args.queries.total) * size <= kFewPairs;
-  const int64_t max_scanned = args.k <= kWarpSize ? -1 : always_scans ? size : args.k / 2 * args.k - 1;
+  const int64_t max_scanned = args.k <= kWarpSize ? -1 : max_size_to_scan(args);
   const bool slices_pay = args.k <= kWarpSize && size > kMaxThreadScan && slice_count(args) > 1;
   const bool searches = (size > kMaxWarpScan || has_many_pairs(args) || slices_pay) && size > max_scanned;
   // The clouds of a ragged batch each take their own way.

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import myop
+from bench.timing import peak_bytes
 from helpers import FLOATS, NEEDS_CUDA, assert_close, assert_matches_float64, deterministic, dtype_name
 from myop import reference
 from points.clouds import CLOUDS, for_clouds, for_reals, on_a_line
@@ -136,6 +137,16 @@ def test_many_queries_get_the_answers_of_a_few(device, kind, dtype, k):
         myop.ball_query(points, points, 0.3, k, lengths)[:, few],
         reference.ball_query(points, points[:, few], 0.3, k, lengths),
     )
+
+
+@NEEDS_CUDA
+def test_a_few_large_balls_are_scanned_for_without_a_tree():
+    """A search of the tree would take k / 32 passes, one after another."""
+    points, queries = torch.rand(1, 1_000_000, 3, device="cuda"), torch.rand(1, 32, 3, device="cuda")
+    assert_equal(
+        myop.ball_query(points, queries, 0.07, 1024), reference.ball_query(points, queries, 0.07, 1024)
+    )
+    assert peak_bytes(lambda: myop.ball_query(points, queries, 0.07, 1024), points.device) < points.nbytes / 4
 
 
 @for_clouds
