@@ -22,19 +22,16 @@ struct MinCorner {
 };
 
 // Of the finite points.
-struct Bounds {
-  Coordinates min{INFINITY, INFINITY, INFINITY};
+struct Bounds : MinCorner {
   Coordinates max{-INFINITY, -INFINITY, -INFINITY};
   int64_t min_batch = INT64_MAX;
   int64_t max_batch = INT64_MIN;
 
   __device__ __forceinline__ Bounds joined(Bounds other) const {
     MYOP_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
-      other.min[axis] = fminf(min[axis], other.min[axis]);
-      other.max[axis] = fmaxf(max[axis], other.max[axis]);
-    }
-    return {other.min, other.max, std::min(min_batch, other.min_batch), std::max(max_batch, other.max_batch)};
+    for (int axis = 0; axis < 3; ++axis) other.max[axis] = fmaxf(max[axis], other.max[axis]);
+    return {MinCorner::joined(other), other.max, std::min(min_batch, other.min_batch),
+            std::max(max_batch, other.max_batch)};
   }
 
   __device__ __forceinline__ Coordinates corner(const WindowGrid& grid) const {
@@ -200,7 +197,7 @@ __global__ void __launch_bounds__(kSortThreads, 1)
     if (args.floating_batch != nullptr && !is_batch_number(args.floating_batch[i]))
       fail("myop::window_partition: batch must hold whole numbers");
     const int64_t batch = batch_of(args, i);
-    return Bounds{point, point, batch, batch};
+    return Bounds{{point}, point, batch, batch};
   });
   const KeyFields fields(args, bounds);
   auto arrays = job.arrays;
