@@ -156,7 +156,7 @@ def has_tensor_cores():
 
 
 def launched_kernels(function):
-    """Their names, as one string."""
+    """Their names, as one string. A test that calls this needs the `profiler` mark."""
     with torch.profiler.profile(
         activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True
     ) as profile:
