@@ -292,7 +292,6 @@ def test_large_windows_that_may_be_equal_on_cuda(dtype, sizes, heads, channels, 
 
 
 @NEEDS_CUDA
-@pytest.mark.profiler
 @pytest.mark.parametrize("size", [500, 512])
 def test_equal_large_windows_take_flash_attention_on_cuda(size):
     qkv, offsets = torch.randn(4 * size, 3, 2, 32, device="cuda").half(), inputs.offsets_of([size] * 4).cuda()

@@ -141,7 +141,6 @@ def test_enough_windows_for_the_implicit_gemm(mode, memory_format, layer):
 
 
 @NEEDS_CUDA
-@pytest.mark.profiler
 @for_modes
 @pytest.mark.parametrize("side", [20, 120])
 def test_which_forward_kernel_runs(mode, side):

@@ -141,7 +141,6 @@ def test_any_leading_shape_and_an_empty_layer(device, shape, widths):
 
 
 @NEEDS_CUDA
-@pytest.mark.profiler
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=dtype_name)
 def test_the_usual_networks_take_the_fused_kernels(dtype):
     if not has_tensor_cores():

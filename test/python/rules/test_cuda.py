@@ -57,7 +57,6 @@ CHANNELS_LAST = dataclasses.replace(
 ROWS = [*TABLE, WIDE, CHANNELS_LAST]
 
 
-@pytest.mark.profiler
 @pytest.mark.parametrize("row", [WIDE, CHANNELS_LAST], ids=str)
 def test_these_rows_reach_the_tensor_cores(row, dtype):
     inputs = row.inputs("cuda", dtype)

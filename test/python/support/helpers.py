@@ -156,12 +156,14 @@ def has_tensor_cores():
 
 
 def launched_kernels(function):
-    """Their names, as one string. A test that calls this needs the `profiler` mark."""
+    """Their names, as one string."""
     with torch.profiler.profile(
         activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True
     ) as profile:
         function()
         torch.cuda.synchronize()
+    if "MYOP_COMPUTE_SANITIZER" in os.environ:
+        pytest.skip("torch's profiler sees no kernel under compute-sanitizer")
     return " ".join(event.name for event in profile.events())
 
 
