@@ -172,18 +172,21 @@ test-sanitize: tools
 # Without the caching allocator, each tensor is an allocation of its own whose bounds can be checked.
 # racecheck crashes in cuBLAS's kernels for sm_90 (nvjet) if they are left out, even on a plain torch.bmm.
 # Left in, they report races of their own, so only the reports that name myop count.
-# initcheck must see every kernel, or it takes what the others wrote for uninitialised.
+# initcheck must see every kernel, or it takes what the others wrote for uninitialised. A result that myop leaves
+# unwritten shows only where torch reads it, so torch's kernels count too: see test/python/support/initcheck.py.
 # memcheck reports a refused allocation as an error, so the tests that ask for one are left out.
 CUDA_SANITIZERS ?= memcheck racecheck initcheck
-test-cuda-sanitize: export MYOP_COMPUTE_SANITIZER = 1
 test-cuda-sanitize:
 	$(call step,compute-sanitizer)
 	@if command -v compute-sanitizer >/dev/null && $(HAS_GPU); then \
 	  for tool in $(CUDA_SANITIZERS); do \
-	    filter=$$([ $$tool = initcheck ] || echo --kernel-name kns=myop --kernel-name kns=nvjet); \
-	    PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(STAGED) compute-sanitizer --tool $$tool --print-limit 0 --log-file build/$$tool.log \
-	      $$filter $(PYTHON) -m pytest -q -m 'kernel and not slow' -k 'cuda and not cannot_be_allocated' $(ARGS); failed=$$?; \
-	    ! grep -B 2 -A 8 -E 'myop::|libmyop|Sanitizer Error' build/$$tool.log && [ $$failed = 0 ] || exit 1; \
+	    options='--kernel-name kns=myop --kernel-name kns=nvjet' fault='myop::|libmyop'; \
+	    [ $$tool != initcheck ] || options='--show-backtrace device --demangle simple' \
+	      fault='Host API|^=+ +at (?!(void )?at::native::(reduce_kernel|mbtopk::))'; \
+	    MYOP_COMPUTE_SANITIZER="$$tool $$(compute-sanitizer --version)" PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(STAGED) \
+	      compute-sanitizer --tool $$tool --print-limit 0 --log-file build/$$tool.log $$options \
+	      $(PYTHON) -m pytest -q -m 'kernel and not slow' -k 'cuda and not cannot_be_allocated' $(ARGS); failed=$$?; \
+	    ! grep -B 2 -A 8 -P "$$fault|Sanitizer Error" build/$$tool.log && [ $$failed = 0 ] || exit 1; \
 	  done; \
 	else echo "Skipped: this needs a GPU and compute-sanitizer."; fi
 

@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from helpers import HAS_CUDA, NEEDS_CUDA
+from initcheck import register_initcheck_hooks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -15,6 +16,11 @@ if torch.__version__ < "2.11":
     import torch._dynamo
 
     torch._dynamo.config.capture_dynamic_output_shape_ops = True
+
+# `make test-cuda-sanitize` sets it to the tool's name and version.
+_sanitizer = os.environ.get("MYOP_COMPUTE_SANITIZER", "")
+if _sanitizer.startswith("initcheck"):
+    _initcheck_hooks = register_initcheck_hooks(_sanitizer)
 
 
 def pytest_itemcollected(item):
