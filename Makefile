@@ -181,12 +181,12 @@ test-cuda-sanitize:
 	@if command -v compute-sanitizer >/dev/null && $(HAS_GPU); then \
 	  for tool in $(CUDA_SANITIZERS); do \
 	    options='--kernel-name kns=myop --kernel-name kns=nvjet' fault='myop::|libmyop'; \
-	    [ $$tool != initcheck ] || options='--show-backtrace device --demangle simple' \
-	      fault='Host API|^=+ +at (?!(void )?at::native::(reduce_kernel|mbtopk::))'; \
+	    [ $$tool != initcheck ] || options='--show-backtrace device' \
+	      fault='Host API|^=+ +at (?!void at::native::(reduce_kernel|mbtopk::)|.*splitKreduce_kernel)'; \
 	    MYOP_COMPUTE_SANITIZER="$$tool $$(compute-sanitizer --version)" PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(STAGED) \
 	      compute-sanitizer --tool $$tool --print-limit 0 --log-file build/$$tool.log $$options \
 	      $(PYTHON) -m pytest -q -m 'kernel and not slow' -k 'cuda and not cannot_be_allocated' $(ARGS); failed=$$?; \
-	    ! grep -B 2 -A 8 -P "$$fault|Sanitizer Error" build/$$tool.log && [ $$failed = 0 ] || exit 1; \
+	    ! grep -m 20 -B 2 -A 8 -P "$$fault|Sanitizer Error" build/$$tool.log && [ $$failed = 0 ] || exit 1; \
 	  done; \
 	else echo "Skipped: this needs a GPU and compute-sanitizer."; fi
 

@@ -1,9 +1,10 @@
-"""Hooks that let every report of compute-sanitizer's initcheck count, bar those from two of torch's kernels.
+"""Hooks that keep compute-sanitizer's initcheck from false reports, or make it safe to ignore them.
 
 initcheck sees no TMA store through a tensor map, which cuBLAS and cuDNN use from sm_90 on. Before 2026.1
 it also misreads the plain bulk stores of trilinear's gradient.
 """
 
+import os
 import re
 
 import pytest
@@ -58,6 +59,8 @@ def register_initcheck_hooks(version_banner):
         _before(for_aten, op, _read_the_input)
 
     if torch.cuda.get_device_capability() >= (9, 0):
+        # Split-K reads back TMA stores here. Those reports are ignored, but millions would take minutes.
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":16:1"
         for op in (aten.bmm.out, aten.bmm.dtype_out):
             _before(for_aten, op, _zero_the_result)
         for_aten.impl("mm", _mm_into_zeros, _BACKEND_SELECT.name)
