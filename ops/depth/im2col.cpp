@@ -60,8 +60,11 @@ void for_each_im2col(const Pass& pass, const Tensor& target, int64_t copies, con
 }
 
 // Few CPUs multiply float16, and ATen's matmul without such instructions is ten times slower than float32's.
+// In bfloat16 it needs AVX-512, or falls back to a scalar loop.
 bool multiplies_in_float32(const Tensor& images) {
-  return images.is_cpu() && images.scalar_type() == at::kHalf;
+  const at::ScalarType type = images.scalar_type();
+  return images.is_cpu() &&
+         (type == at::kHalf || (type == at::kBFloat16 && cpu_isa() != kernels::Isa::kAvx512));
 }
 
 }  // namespace

@@ -351,14 +351,20 @@ def test_tf32_on_cuda_follows_the_setting_for_convolutions(monkeypatch, for_conv
     assert max(errors) < (1e-3 if for_convolutions else 1e-5)
 
 
+def depth_gradient_seconds(side, groups, dtype, memory_format):
+    weight = torch.randn(64, 64 // groups, 3, 3).to(dtype)
+    input = torch.randn(1, 64, side, side).to(dtype, memory_format=memory_format)
+    depth = torch.rand(1, 1, side, side, requires_grad=True)
+    out = myop.depthconv(input, depth, weight, padding=1, groups=groups)
+    return min(timeit.repeat(lambda: out.backward(out, retain_graph=True), number=1, repeat=3))
+
+
+def test_the_cpus_depth_gradient_is_not_far_slower_in_bfloat16():
+    seconds = functools.partial(depth_gradient_seconds, 160, 1, memory_format=torch.channels_last)
+    assert seconds(torch.bfloat16) < 0.2 + 8 * seconds(torch.float32)
+
+
 @pytest.mark.parametrize("groups", [1, 2])
 def test_the_cpus_depth_gradient_is_not_far_slower_in_nchw(groups):
-    weight = torch.randn(64, 64 // groups, 3, 3).bfloat16()
-
-    def seconds(memory_format):
-        input = torch.randn(1, 64, 48, 48).to(torch.bfloat16, memory_format=memory_format)
-        depth = torch.rand(1, 1, 48, 48, requires_grad=True)
-        out = myop.depthconv(input, depth, weight, padding=1, groups=groups)
-        return min(timeit.repeat(lambda: out.backward(out, retain_graph=True), number=1, repeat=3))
-
+    seconds = functools.partial(depth_gradient_seconds, 48, groups, torch.bfloat16)
     assert seconds(torch.contiguous_format) < 0.2 + 50 * seconds(torch.channels_last)
