@@ -173,7 +173,7 @@ test-sanitize: tools
 # racecheck crashes in cuBLAS's kernels for sm_90 (nvjet) if they are left out, even on a plain torch.bmm.
 # Left in, they report races of their own, so only the reports that name myop count.
 # initcheck must see every kernel, or it takes what the others wrote for uninitialised. A result that myop leaves
-# unwritten shows only where torch reads it, so torch's kernels count too: see test/python/support/initcheck.py.
+# unwritten shows only where torch reads it, so torch's kernels count too: see test/python/support/compute_sanitizer.py.
 # memcheck reports a refused allocation as an error, so the tests that ask for one are left out.
 CUDA_SANITIZERS ?= memcheck racecheck initcheck
 test-cuda-sanitize:

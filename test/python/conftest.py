@@ -5,8 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+import compute_sanitizer
 from helpers import HAS_CUDA, NEEDS_CUDA
-from initcheck import register_initcheck_hooks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -17,10 +17,8 @@ if torch.__version__ < "2.11":
 
     torch._dynamo.config.capture_dynamic_output_shape_ops = True
 
-# `make test-cuda-sanitize` sets it to the tool's name and version.
-_sanitizer = os.environ.get("MYOP_COMPUTE_SANITIZER", "")
-if _sanitizer.startswith("initcheck"):
-    _initcheck_hooks = register_initcheck_hooks(_sanitizer)
+if compute_sanitizer.TOOL:
+    _sanitizer_hooks = compute_sanitizer.register_hooks()
 
 
 def pytest_itemcollected(item):

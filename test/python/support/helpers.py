@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+import compute_sanitizer
 from myop import _library
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -162,7 +163,7 @@ def launched_kernels(function):
     ) as profile:
         function()
         torch.cuda.synchronize()
-    if "MYOP_COMPUTE_SANITIZER" in os.environ:
+    if compute_sanitizer.TOOL:
         pytest.skip("torch's profiler sees no kernel under compute-sanitizer")
     return " ".join(event.name for event in profile.events())
 

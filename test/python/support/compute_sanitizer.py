@@ -1,7 +1,7 @@
-"""Hooks that keep compute-sanitizer's initcheck from false reports, or make it safe to ignore them.
+"""Hooks that keep compute-sanitizer from crashes and false reports, or make it safe to ignore those.
 
 initcheck sees no TMA store through a tensor map, which cuBLAS and cuDNN use from sm_90 on. Before 2026.1
-it also misreads the plain bulk stores of trilinear's gradient.
+it also misreads the plain bulk stores of trilinear's gradient. racecheck crashes in cuDNN's attention.
 """
 
 import os
@@ -9,6 +9,9 @@ import re
 
 import pytest
 import torch
+
+# `make test-cuda-sanitize` sets it to the tool's name and its version banner.
+TOOL, _, _BANNER = os.environ.get("MYOP_COMPUTE_SANITIZER", "").partition(" ")
 
 aten = torch.ops.aten
 _BACKEND_SELECT = torch._C.DispatchKey.BackendSelect
@@ -38,7 +41,7 @@ def _mm_into_zeros(left, right):
 
 
 def _skip_cudnn(*args, **kwargs):
-    pytest.skip("initcheck does not see what cuDNN's attention writes")
+    pytest.skip(f"{TOOL} cannot follow cuDNN's attention")
 
 
 def _skip_trilinear(grad, points, direction, size, mode):
@@ -46,9 +49,7 @@ def _skip_trilinear(grad, points, direction, size, mode):
         pytest.skip("initcheck needs compute-sanitizer 2026.1 for trilinear's gradient")
 
 
-def register_initcheck_hooks(version_banner):
-    """They last as long as the result is held."""
-    for_aten, for_myop = (torch.library.Library(name, "IMPL") for name in ("aten", "myop"))
+def _register_for_initcheck(for_aten, for_myop):
     for op in (
         aten.sum.dim_IntList,
         aten.sum.IntList_out,
@@ -64,8 +65,16 @@ def register_initcheck_hooks(version_banner):
         for op in (aten.bmm.out, aten.bmm.dtype_out):
             _before(for_aten, op, _zero_the_result)
         for_aten.impl("mm", _mm_into_zeros, _BACKEND_SELECT.name)
+        if int(re.search(r"Version (\d+)", _BANNER)[1]) < 2026:
+            _before(for_myop, torch.ops.myop._interpolate_splat.default, _skip_trilinear)
+
+
+def register_hooks():
+    """They last as long as the result is held."""
+    for_aten, for_myop = (torch.library.Library(name, "IMPL") for name in ("aten", "myop"))
+    if TOOL == "initcheck":
+        _register_for_initcheck(for_aten, for_myop)
+    if TOOL in ("initcheck", "racecheck") and torch.cuda.get_device_capability() >= (9, 0):
         torch.backends.cuda.enable_cudnn_sdp(False)
         _before(for_aten, aten._scaled_dot_product_cudnn_attention.default, _skip_cudnn)
-        if int(re.search(r"Version (\d+)", version_banner)[1]) < 2026:
-            _before(for_myop, torch.ops.myop._interpolate_splat.default, _skip_trilinear)
     return for_aten, for_myop
