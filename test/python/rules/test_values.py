@@ -264,7 +264,7 @@ def test_checkpointing(row, device):
         assert_close(ours, plain)
 
 
-@pytest.mark.skipif(compute_sanitizer.TOOL == "racecheck", reason="racecheck loses track of them, and hangs")
+@pytest.mark.skipif(compute_sanitizer.TOOL == "racecheck", reason="racecheck can lose track of threads")
 @for_rows()
 def test_calls_from_several_threads(row, device):
     def work(inputs):

@@ -1,7 +1,7 @@
 """Hooks that keep compute-sanitizer from crashes and false reports, or make it safe to ignore those.
 
 initcheck sees no TMA store through a tensor map, which cuBLAS and cuDNN use from sm_90 on. Before 2026.1
-it also misreads the plain bulk stores of trilinear's gradient. racecheck crashes in cuDNN's attention.
+it also misreads the plain bulk stores of trilinear's gradient. racecheck 2026.1 crashes in cuDNN's attention.
 """
 
 import os
