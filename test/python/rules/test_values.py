@@ -7,7 +7,6 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-import compute_sanitizer
 from helpers import (
     FLOATS,
     as_leaves,
@@ -264,7 +263,6 @@ def test_checkpointing(row, device):
         assert_close(ours, plain)
 
 
-@pytest.mark.skipif(compute_sanitizer.TOOL == "racecheck", reason="racecheck can lose track of threads")
 @for_rows()
 def test_calls_from_several_threads(row, device):
     def work(inputs):
