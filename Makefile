@@ -172,6 +172,7 @@ test-sanitize: tools
 # Without the caching allocator, each tensor is an allocation of its own whose bounds can be checked.
 # racecheck crashes in cuBLAS's kernels for sm_90 (nvjet) if they are left out, even on a plain torch.bmm.
 # Left in, they report races of their own, so only the reports that name myop count.
+# Unless launches block, racecheck hangs when several threads launch kernels, even torch's own.
 # initcheck must see every kernel, or it takes what the others wrote for uninitialised. A result that myop leaves
 # unwritten shows only where torch reads it, so torch's kernels count too: see test/python/support/compute_sanitizer.py.
 # memcheck reports a refused allocation as an error, so the tests that ask for one are left out.
@@ -180,11 +181,12 @@ test-cuda-sanitize:
 	$(call step,compute-sanitizer)
 	@if command -v compute-sanitizer >/dev/null && $(HAS_GPU); then \
 	  for tool in $(CUDA_SANITIZERS); do \
-	    options='--kernel-name kns=myop --kernel-name kns=nvjet' fault='myop::|libmyop'; \
+	    options='--kernel-name kns=myop --kernel-name kns=nvjet' fault='myop::|libmyop' blocking=0; \
+	    [ $$tool != racecheck ] || blocking=1; \
 	    [ $$tool != initcheck ] || options='--show-backtrace device' \
 	      fault='Host API|^=+ +at (?!void at::native::(reduce_kernel|mbtopk::)|.*splitKreduce_kernel)'; \
 	    MYOP_COMPUTE_SANITIZER="$$tool $$(compute-sanitizer --version)" PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(STAGED) \
-	      compute-sanitizer --tool $$tool --print-limit 0 --log-file build/$$tool.log $$options \
+	      CUDA_LAUNCH_BLOCKING=$$blocking compute-sanitizer --tool $$tool --print-limit 0 --log-file build/$$tool.log $$options \
 	      $(PYTHON) -m pytest -q -m 'kernel and not slow' -k 'cuda and not cannot_be_allocated' $(ARGS); failed=$$?; \
 	    ! grep -m 20 -B 2 -A 8 -P "$$fault|Sanitizer Error" build/$$tool.log && [ $$failed = 0 ] || exit 1; \
 	  done; \
